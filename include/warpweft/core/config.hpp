@@ -1,0 +1,69 @@
+// The version, the choice of back end, and the annotation macros.
+#pragma once
+
+#define WARPWEFT_VERSION_MAJOR 0
+#define WARPWEFT_VERSION_MINOR 1
+#define WARPWEFT_VERSION_PATCH 0
+#define WARPWEFT_VERSION_STRING "0.1.0"
+
+#if defined(WARPWEFT_CUDA) + defined(WARPWEFT_HIP) + defined(WARPWEFT_CPU) > 1
+#error "warpweft: define at most one of WARPWEFT_CUDA, WARPWEFT_HIP and WARPWEFT_CPU"
+#endif
+
+#if !defined(WARPWEFT_CUDA) && !defined(WARPWEFT_HIP) && !defined(WARPWEFT_CPU)
+#if defined(__HIP__)
+#define WARPWEFT_HIP 1
+#elif defined(__CUDACC__)
+#define WARPWEFT_CUDA 1
+#else
+#define WARPWEFT_CPU 1
+#endif
+#endif
+
+// Views of different versions or back ends are different types, so mixing them fails at link time.
+#if defined(WARPWEFT_CUDA)
+#define WARPWEFT_ABI v0_1_cuda
+#elif defined(WARPWEFT_HIP)
+#define WARPWEFT_ABI v0_1_hip
+#else
+#define WARPWEFT_ABI v0_1_cpu
+#endif
+
+#if (defined(WARPWEFT_CUDA) && defined(__CUDACC__)) || (defined(WARPWEFT_HIP) && defined(__HIP__))
+#define WARPWEFT_GPU_COMPILER 1
+/// Marks a kernel: a function that `launch` starts.
+#define WARPWEFT_KERNEL __attribute__((global))
+/// Marks a function that kernels call.
+#define WARPWEFT_DEVICE __attribute__((device))
+/// Marks a function that both kernels and host code call.
+#define WARPWEFT_HOST_DEVICE __attribute__((host)) __attribute__((device))
+#else
+#define WARPWEFT_GPU_COMPILER 0
+#define WARPWEFT_KERNEL
+#define WARPWEFT_DEVICE
+#define WARPWEFT_HOST_DEVICE
+#endif
+
+// 0 in the files of a GPU program that an ordinary compiler builds: they can use the owners, but no kernel.
+#if defined(WARPWEFT_CPU) || WARPWEFT_GPU_COMPILER
+#define WARPWEFT_HAS_KERNELS 1
+#else
+#define WARPWEFT_HAS_KERNELS 0
+#endif
+
+// 1 while a GPU compiler generates the device's half of a file. It may choose code, never a layout.
+#if WARPWEFT_GPU_COMPILER && (defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__))
+#define WARPWEFT_DEVICE_PASS 1
+#else
+#define WARPWEFT_DEVICE_PASS 0
+#endif
+
+#define WARPWEFT_INLINE inline __attribute__((always_inline))
+
+// A slow path. On a CPU it stays out of line. On a GPU it is inlined, because a real call would cost every kernel
+// the calling convention's registers and a stack.
+#if WARPWEFT_DEVICE_PASS
+#define WARPWEFT_COLD WARPWEFT_INLINE
+#else
+#define WARPWEFT_COLD inline __attribute__((noinline, cold))
+#endif
