@@ -1,0 +1,36 @@
+include_guard(GLOBAL)
+
+# warpweft_add_scenarios(target SOURCES file... [HOST_SOURCES file...] [LIBRARIES target...])
+#
+# A program of scenarios. Nothing runs until a configuration is registered for it.
+function(warpweft_add_scenarios target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;HOST_SOURCES;LIBRARIES")
+  warpweft_add_test(${target} NO_CASES SOURCES ${arg_SOURCES} HOST_SOURCES ${arg_HOST_SOURCES}
+    LIBRARIES warpweft_harness ${arg_LIBRARIES})
+endfunction()
+
+# warpweft_add_configuration(target name [FILTER spec] [ENVIRONMENT NAME=value...] [LABELS label...] [TIMEOUT seconds]
+#                            [CPU_ONLY])
+#
+# One test, "target: name", that runs the scenarios which match FILTER (by default "~[slow]~[once]") on one set of
+# ranks. Unless ENVIRONMENT says otherwise, the provider is TCP on loopback. README.md lists the variables.
+function(warpweft_add_configuration target name)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "CPU_ONLY" "FILTER;TIMEOUT" "ENVIRONMENT;LABELS")
+  if(arg_CPU_ONLY AND NOT WARPWEFT_BACKEND STREQUAL "cpu")
+    return()
+  endif()
+  if(NOT arg_FILTER)
+    set(arg_FILTER "~[slow]~[once]")
+  endif()
+  if(NOT arg_ENVIRONMENT MATCHES "WARPWEFT_PROVIDER=")
+    list(APPEND arg_ENVIRONMENT WARPWEFT_PROVIDER=tcp)
+  endif()
+  # Ranks that share a GPU wait for each other in kernels, so no launch may wait for a running kernel.
+  if(WARPWEFT_BACKEND STREQUAL "cuda")
+    list(APPEND arg_ENVIRONMENT CUDA_MODULE_LOADING=EAGER CUDA_DEVICE_MAX_CONNECTIONS=32)
+  elseif(WARPWEFT_BACKEND STREQUAL "hip")
+    list(APPEND arg_ENVIRONMENT GPU_MAX_HW_QUEUES=16)
+  endif()
+  warpweft_add_run("${target}: ${name}" COMMAND ${target} "${arg_FILTER}"
+    LABELS scenarios ${arg_LABELS} ENVIRONMENT ${arg_ENVIRONMENT} TIMEOUT ${arg_TIMEOUT})
+endfunction()
