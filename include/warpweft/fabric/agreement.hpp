@@ -1,0 +1,179 @@
+// How ranks settle on one provider and one profile, and fail together. Nothing here calls libfabric.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <exception>
+#include <functional>
+#include <new>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include <warpweft/fabric/profile.hpp>
+#include <warpweft/fabric/request.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::fabric {
+
+/// A string that can be sent as it is. A longer one is cut.
+template <std::size_t Bytes>
+struct fixed_text {
+  std::array<char, Bytes> letters{};
+
+  fixed_text() = default;
+  explicit fixed_text(std::string_view from) { from.copy(letters.data(), Bytes); }
+  [[nodiscard]] std::string str() const { return {letters.data(), ::strnlen(letters.data(), Bytes)}; }
+  bool operator==(const fixed_text&) const = default;
+};
+
+/// Every rank's record, in rank order.
+template <class Record>
+  requires std::has_unique_object_representations_v<Record>
+std::vector<Record> gather(const all_gather& exchange, const Record& mine) {
+  const std::vector<std::byte> bytes = exchange(std::as_bytes(std::span(&mine, 1)));
+  std::vector<Record> records(bytes.size() / sizeof(Record));
+  std::memcpy(static_cast<void*>(records.data()), bytes.data(), records.size() * sizeof(Record));
+  return records;
+}
+
+/// As in "rank 3" or "ranks 0-2, 5". `ranks` ascend.
+[[gnu::cold]] inline std::string name_ranks(std::span<const std::size_t> ranks) {
+  constexpr int most_runs = 8;
+  std::string out = ranks.size() == 1 ? "rank " : "ranks ";
+  std::size_t first = 0;
+  for (int run = 0; first < ranks.size(); ++run) {
+    if (run == most_runs) return out + text(" and %zu more", ranks.size() - first);
+    std::size_t last = first;
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    out += text(run == 0 ? "%zu" : ", %zu", ranks[first]);
+    if (last > first) out += text("-%zu", ranks[last]);
+    first = last + 1;
+  }
+  return out;
+}
+
+/// (all) Runs a local step. If it throws on any rank, every rank returns the lowest such rank's error.
+[[gnu::cold]] inline std::optional<error> try_together(const all_gather& exchange, const std::function<void()>& step) {
+  constexpr std::size_t longest_message = 1024;
+  status code = status::ok;
+  std::string message;
+  try {
+    step();
+  } catch (const error& failure) {
+    code = failure.status();
+    message = failure.what();
+  } catch (const std::bad_alloc&) {
+    code = status::out_of_resources;
+    message = "no memory";
+  }
+  const std::vector<status> codes = gather(exchange, code);
+  std::vector<std::size_t> failed;
+  for (std::size_t rank = 0; rank < codes.size(); ++rank) {
+    if (codes[rank] != status::ok) failed.push_back(rank);
+  }
+  if (failed.empty()) return std::nullopt;
+  const std::string first = gather(exchange, fixed_text<longest_message>(message))[failed[0]].str();
+  const std::string whose = failed.size() == 1 ? "" : text("rank %zu: ", failed[0]);
+  return error(codes[failed[0]],
+               text("opening the fabric failed on %s: %s%s", name_ranks(failed).c_str(), whose.c_str(), first.c_str()));
+}
+
+/// (all) As `try_together`, but throws.
+[[gnu::cold]] inline void run_together(const all_gather& exchange, const std::function<void()>& step) {
+  if (const std::optional<error> failure = try_together(exchange, step)) throw error(*failure);
+}
+
+/// A transport that a rank can use. Two ranks can talk if they agree in all but `rails`.
+struct offer {
+  fixed_text<40> provider;
+  std::uint32_t protocol = 0;
+  std::uint16_t address_format = 0;
+  std::uint16_t rails = 0;  // 0: an unused place in the list
+
+  [[nodiscard]] bool matches(const offer& other) const {
+    return provider == other.provider && protocol == other.protocol && address_format == other.address_format;
+  }
+  bool operator==(const offer&) const = default;
+};
+
+/// Best first.
+using offer_list = std::array<offer, 8>;
+
+/// What every rank offers, in rank 0's order, each with the fewest rails that any rank has.
+[[gnu::cold]] inline std::vector<offer> common_offers(std::span<const offer_list> ranks) {
+  std::vector<offer> common;
+  for (offer candidate : ranks[0]) {
+    for (const offer_list& list : ranks) {
+      std::uint16_t rails = 0;
+      for (const offer& theirs : list) rails = theirs.matches(candidate) ? theirs.rails : rails;
+      candidate.rails = std::min(candidate.rails, rails);
+    }
+    if (candidate.rails > 0) common.push_back(candidate);
+  }
+  return common;
+}
+
+/// As in "ranks 0-2: verbs;ofi_rxm (IPv4), tcp (IPv4); rank 3: tcp (IPv6)".
+[[gnu::cold]] inline std::string who_has_what(std::span<const offer_list> ranks) {
+  constexpr int most_groups = 6;
+  std::string out;
+  std::vector<bool> told(ranks.size());
+  int groups = 0;
+  for (std::size_t first = 0; first < ranks.size(); ++first) {
+    if (told[first]) continue;
+    if (++groups > most_groups) return out + "; and others";
+    std::vector<std::size_t> alike;
+    for (std::size_t rank = first; rank < ranks.size(); ++rank) {
+      if (ranks[rank] != ranks[first]) continue;
+      alike.push_back(rank);
+      told[rank] = true;
+    }
+    out += text("%s%s %s", out.empty() ? "" : "; ", name_ranks(alike).c_str(), alike.size() == 1 ? "has" : "have");
+    const char* separator = "";
+    for (const offer& one : ranks[first]) {
+      if (one.rails == 0) break;
+      const char* family = one.address_format == FI_SOCKADDR_IN    ? " (IPv4)"
+                           : one.address_format == FI_SOCKADDR_IN6 ? " (IPv6)"
+                                                                   : "";
+      out += text("%s %s%s", separator, one.provider.str().c_str(), family);
+      separator = ",";
+    }
+  }
+  return out;
+}
+
+/// The parts of a profile that must be the same everywhere, as numbers of which the smallest wins.
+struct terms {
+  std::array<std::uint64_t, 9> values{};
+
+  terms() = default;
+  explicit terms(const profile& from) {
+    profile copy = from;
+    for_each(copy, [](std::uint64_t& value, auto& field) { value = static_cast<std::uint64_t>(field); });
+  }
+
+  void meet(const terms& other) {
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] = std::min(values[i], other.values[i]);
+  }
+
+  [[nodiscard]] profile applied_to(profile own) {
+    for_each(own, []<class Field>(std::uint64_t& value, Field& field) { field = static_cast<Field>(value); });
+    return own;
+  }
+
+ private:
+  void for_each(profile& of, const auto& visit) {
+    std::size_t next = 0;
+    const auto each = [&](auto&... fields) { (visit(values[next++], fields), ...); };
+    each(of.send_after_write, of.cq_data_bytes, of.delivery_complete, of.write, of.read, of.max_rma, of.max_message,
+         of.receive_depth, of.max_regions);
+  }
+};
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::fabric

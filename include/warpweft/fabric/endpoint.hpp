@@ -1,0 +1,303 @@
+// A reliable, connectionless endpoint on one NIC: messages, RMA and their completions.
+#pragma once
+
+#include <rdma/fi_cm.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_rma.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <warpweft/fabric/domain.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::fabric {
+
+/// The caller derives its operations from this. It belongs to the provider from the post to the completion.
+struct alignas(8) context {
+  std::array<std::byte, sizeof(fi_context2)> provider_space;
+};
+
+enum class posted : std::uint8_t {
+  yes,
+  again,  // poll, then retry
+  failed  // see `endpoint::last_error`
+};
+
+struct completion {
+  context* op;   // null for an arrival, and for an error that belongs to no operation
+  bool arrival;  // a peer's write with CQ data has landed
+  std::uint32_t data;
+  std::size_t length;  // of a received message
+  int error;           // 0, or a positive libfabric error
+};
+
+/// One thread at a time; the caller locks. Nothing moves, in either direction, unless `poll` is called.
+class endpoint {
+ public:
+  struct transfer {
+    int peer;
+    void* local;
+    void* descriptor;
+    std::size_t bytes;
+    std::uint64_t address;
+    std::uint64_t key;
+    context* op;
+  };
+
+  /// The caller holds `setup_mutex`.
+  [[gnu::cold]] endpoint(info_ptr info, profile traits, int numa_node, int ranks)
+      : domain_(std::make_shared<domain>(std::move(info))),
+        traits_(std::move(traits)),
+        nic_(domain_->info().domain_attr->name),
+        numa_node_(numa_node),
+        batches_(!traits_.software && !quirks_of(traits_.name).no_batching) {
+    open_address_vector(ranks);
+    open_completion_queue();
+    open_endpoint();
+  }
+  endpoint(const endpoint&) = delete;
+  endpoint& operator=(const endpoint&) = delete;
+  endpoint(endpoint&&) = delete;
+  endpoint& operator=(endpoint&&) = delete;
+  ~endpoint() { shut(); }
+
+  [[nodiscard]] const profile& traits() const { return traits_; }
+  [[nodiscard]] const std::string& nic() const { return nic_; }
+  /// -1 if unknown.
+  [[nodiscard]] int numa_node() const { return numa_node_; }
+
+  /// The address that peers pass to `meet`.
+  [[nodiscard, gnu::cold]] std::vector<std::byte> name() const {
+    std::vector<std::byte> address(longest_address);
+    std::size_t length = address.size();
+    domain_->check(fi_getname(&endpoint_->fid, address.data(), &length), "fi_getname");
+    address.resize(length);
+    return address;
+  }
+
+  /// Makes the endpoint at `address` the next peer. They are numbered from 0. No connection is made yet.
+  [[gnu::cold]] void meet(const std::byte* address) {
+    fi_addr_t inserted = FI_ADDR_NOTAVAIL;
+    const int count = fi_av_insert(addresses_.get(), address, 1, &inserted, 0, nullptr);
+    if (count != 1) {
+      domain_->check(count < 0 ? count : -FI_EADDRNOTAVAIL, text("adding rank %zu's address", peers_.size()).c_str());
+    }
+    peers_.push_back(inserted);
+  }
+
+  /// Gives up whatever another rank or rail lacks.
+  void settle(profile common) { traits_ = std::move(common); }
+
+  /// For local and remote access. Throws `out_of_resources`, naming the limit.
+  region register_memory(const foreign_memory& memory) { return {domain_, memory, endpoint_.get()}; }
+
+  posted receive(void* buffer, std::size_t bytes, void* descriptor, context* op) {
+    return outcome(fi_recv(endpoint_.get(), buffer, bytes, descriptor, FI_ADDR_UNSPEC, op));
+  }
+
+  /// `more` says that another post follows at once, so that a NIC can take them in one batch.
+  posted send(int peer, const void* buffer, std::size_t bytes, void* descriptor, context* op, bool more) {
+    return post({{peer, const_cast<void*>(buffer), descriptor, bytes, 0, 0, op}, verb::send, 0, FI_INJECT_COMPLETE},
+                more);
+  }
+
+  /// Completes once the source is reusable, or with `await_delivery` once the bytes have landed.
+  posted write(const transfer& what, std::optional<std::uint32_t> cq_data, bool await_delivery, bool more) {
+    const std::uint64_t level = await_delivery ? FI_DELIVERY_COMPLETE : FI_INJECT_COMPLETE;
+    return post({what, verb::write, cq_data.value_or(0), level | (cq_data ? FI_REMOTE_CQ_DATA : 0)}, more);
+  }
+
+  posted read(const transfer& what, bool more) { return post({what, verb::read, 0, 0}, more); }
+
+  /// Makes progress, and fills the front of `out`. Every posted operation gives exactly one completion.
+  std::size_t poll(std::span<completion> out) {
+    if (out.empty()) return 0;
+    if (held_) [[unlikely]] {
+      const ssize_t code = issue(*held_, 0);
+      if (code != -FI_EAGAIN) {
+        context* op = std::exchange(held_, std::nullopt)->what.op;
+        if (outcome(code) == posted::failed) {
+          out[0] = {op, false, 0, 0, last_error_};
+          return 1;
+        }
+      }
+    }
+    const ssize_t count = fi_cq_read(queue_.get(), entries_.data(), std::min(out.size(), entries_.size()));
+    if (count < 0) return count == -FI_EAGAIN ? 0 : read_error(count, out[0]);
+    for (std::size_t i = 0; i < static_cast<std::size_t>(count); ++i) {
+      const fi_cq_data_entry& entry = entries_[i];
+      const bool arrival = (entry.flags & FI_REMOTE_WRITE) != 0;
+      out[i] = {arrival ? nullptr : static_cast<context*>(entry.op_context), arrival,
+                static_cast<std::uint32_t>(entry.data), entry.len, 0};
+    }
+    return static_cast<std::size_t>(count);
+  }
+
+  /// -1 if the provider has none, and must be polled.
+  [[nodiscard]] int wait_descriptor() const { return wait_descriptor_; }
+
+  /// True if poll(2) on `wait_descriptor` will see the next event.
+  bool may_sleep() {
+    fid* queue = &queue_->fid;
+    return wait_descriptor_ >= 0 && !held_ && fi_trywait(domain_->fabric(), &queue, 1) == FI_SUCCESS;
+  }
+
+  [[nodiscard]] std::string last_error() const { return describe(last_error_); }
+  static std::string describe(int error) { return fi_strerror(error); }
+
+  /// After this no buffer is touched again, and only destruction is allowed. Regions may be destroyed later.
+  [[gnu::cold]] void shut() {
+    if (!endpoint_) return;
+    const std::scoped_lock lock(setup_mutex());
+    held_.reset();
+    fid* closing = &endpoint_.release()->fid;
+    if (fi_close(closing) != -FI_EBUSY) return;
+    domain_->remove_all();  // some providers want the regions that are bound to an endpoint closed before it
+    (void)fi_close(closing);
+  }
+
+ private:
+  static constexpr std::size_t longest_address = 256;
+  static constexpr std::size_t poll_batch = 64;
+  static constexpr std::size_t room_for_arrivals = 4096;
+
+  enum class verb : std::uint8_t { send, write, read };
+  struct operation {
+    transfer what;
+    verb kind;
+    std::uint32_t data;
+    std::uint64_t flags;
+  };
+
+  void open_address_vector(int ranks) {
+    fi_av_attr attributes{};
+    attributes.type = domain_->info().domain_attr->av_type;
+    attributes.count = static_cast<std::size_t>(ranks);
+    fid_av* opened = nullptr;
+    domain_->check(fi_av_open(domain_->get(), &attributes, &opened, nullptr), "fi_av_open");
+    addresses_.reset(opened);
+    peers_.reserve(attributes.count);
+  }
+
+  void open_completion_queue() {
+    fi_cq_attr attributes{};
+    attributes.size = domain_->info().tx_attr->size + domain_->info().rx_attr->size + room_for_arrivals;
+    attributes.format = FI_CQ_FORMAT_DATA;
+    attributes.wait_obj = FI_WAIT_FD;
+    fid_cq* opened = nullptr;
+    const bool waitable =
+        quirks_of(traits_.name).free_waiting && fi_cq_open(domain_->get(), &attributes, &opened, nullptr) == 0;
+    if (!waitable) {
+      attributes.wait_obj = FI_WAIT_NONE;
+      domain_->check(fi_cq_open(domain_->get(), &attributes, &opened, nullptr), "fi_cq_open");
+    }
+    queue_.reset(opened);
+    if (waitable && fi_control(&opened->fid, FI_GETWAIT, &wait_descriptor_) != 0) wait_descriptor_ = -1;
+  }
+
+  void open_endpoint() {
+    fid_ep* opened = nullptr;
+    domain_->check(fi_endpoint(domain_->get(), &domain_->info(), &opened, nullptr), "fi_endpoint");
+    endpoint_.reset(opened);
+    domain_->check(fi_ep_bind(opened, &addresses_->fid, 0), "fi_ep_bind");
+    domain_->check(fi_ep_bind(opened, &queue_->fid, FI_TRANSMIT | FI_RECV), "fi_ep_bind");
+    forbid_runtime_calls();
+    const int code = fi_enable(opened);
+    if (code == -FI_EINVAL && traits_.name == "verbs;ofi_rxm") {
+      throw_error(status::system,
+                  "fi_enable on %s (provider verbs;ofi_rxm): %s; if rxm's completion queue is too large for the "
+                  "device, set FI_UNIVERSE_SIZE=64 before the program starts",
+                  nic_.c_str(), fi_strerror(-code));
+    }
+    domain_->check(code, "fi_enable");
+  }
+
+  /// A provider that called the GPU's runtime could wait for the kernel that is waiting for it.
+  void forbid_runtime_calls() {
+#if FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION) >= FI_VERSION(1, 18)
+    if (!traits_.device_memory || api_version() < FI_VERSION(1, 18)) return;
+    const bool permitted = false;
+    const int code =
+        fi_setopt(&endpoint_->fid, FI_OPT_ENDPOINT, FI_OPT_CUDA_API_PERMITTED, &permitted, sizeof permitted);
+    // rxm objects for the sake of messages and atomics in device memory. Only RMA goes there.
+    if (code == -FI_EOPNOTSUPP && traits_.name != "verbs;ofi_rxm") traits_.device_memory = false;
+#endif
+  }
+
+  /// A NIC may hold FI_MORE work until a post without that flag, and the caller may never make one. So the last
+  /// operation of a batch is kept here until the next post shows that it was not the last, or `poll` that it was.
+  posted post(const operation& next, bool more) {
+    if (!batches_) return outcome(issue(next, 0));
+    if (held_) {
+      if (issue(*held_, FI_MORE) != 0) return posted::again;  // `poll` retries it, and reports a failure
+      held_.reset();
+      if (!more && issue(next, 0) == 0) return posted::yes;
+    } else if (!more) {
+      return outcome(issue(next, 0));
+    }
+    held_ = next;
+    return posted::yes;
+  }
+
+  ssize_t issue(const operation& next, std::uint64_t more) {
+    const transfer& what = next.what;
+    const iovec local{what.local, what.bytes};
+    void* descriptor = what.descriptor;
+    const fi_addr_t peer = peers_[static_cast<std::size_t>(what.peer)];
+    const std::uint64_t flags = next.flags | more | FI_COMPLETION;
+    if (next.kind == verb::send) {
+      const fi_msg message{&local, &descriptor, 1, peer, what.op, 0};
+      return fi_sendmsg(endpoint_.get(), &message, flags);
+    }
+    const fi_rma_iov remote{what.address, what.bytes, what.key};
+    const fi_msg_rma message{&local, &descriptor, 1, peer, &remote, 1, what.op, next.data};
+    return next.kind == verb::write ? fi_writemsg(endpoint_.get(), &message, flags)
+                                    : fi_readmsg(endpoint_.get(), &message, flags);
+  }
+
+  posted outcome(ssize_t code) {
+    if (code == 0) return posted::yes;
+    if (code == -FI_EAGAIN) return posted::again;
+    last_error_ = static_cast<int>(-code);
+    return posted::failed;
+  }
+
+  [[gnu::cold]] std::size_t read_error(ssize_t code, completion& out) {
+    if (code == -FI_EINTR) return 0;
+    fi_cq_err_entry entry{};
+    if (code != -FI_EAVAIL) {
+      entry.err = static_cast<int>(-code);
+    } else if (fi_cq_readerr(queue_.get(), &entry, 0) != 1) {
+      return 0;
+    }
+    // Some providers give the error a negative sign, and some none at all.
+    last_error_ = entry.err == 0 ? FI_EOTHER : std::max(entry.err, -entry.err);
+    const bool remote = (entry.flags & (FI_REMOTE_WRITE | FI_REMOTE_READ)) != 0;
+    out = {remote ? nullptr : static_cast<context*>(entry.op_context), false, 0, 0, last_error_};
+    return 1;
+  }
+
+  std::shared_ptr<domain> domain_;
+  fid_ptr<fid_av> addresses_;
+  fid_ptr<fid_cq> queue_;
+  fid_ptr<fid_ep> endpoint_;
+  std::vector<fi_addr_t> peers_;
+  profile traits_;
+  std::string nic_;
+  int numa_node_;
+  bool batches_;
+  int wait_descriptor_ = -1;
+  int last_error_ = 0;
+  std::optional<operation> held_;
+  std::array<fi_cq_data_entry, poll_batch> entries_{};
+};
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::fabric

@@ -1,0 +1,112 @@
+// What a provider really does: its advertised capabilities, corrected by one table of exceptions.
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include <warpweft/core/config.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::fabric {
+
+/// The same on every rank and rail, but for `device_memory`.
+struct profile {
+  std::string name;
+  bool send_after_write = false;   // a message arrives after the writes that were posted before it
+  unsigned cq_data_bytes = 0;      // what a write can carry to the target's completion queue
+  bool delivery_complete = false;  // a write can be asked to complete only once it has landed
+  bool write = false;
+  bool read = false;
+  bool device_memory = false;  // the NIC reaches GPU memory
+  bool software = false;       // the CPU copies every byte. Otherwise registration pins pages, which must then stay
+  std::size_t max_rma = 0;
+  std::size_t max_message = 0;
+  std::size_t receive_depth = 0;
+  std::size_t max_regions = 0;  // SIZE_MAX if the provider names no limit
+};
+
+/// The order in which providers are tried, best first.
+enum class tier : std::uint8_t { rdma, native_tcp, layered_tcp, only_by_name };
+
+/// What `fi_getinfo` does not tell, or tells wrongly.
+struct quirks {
+  std::string_view provider;
+  fabric::tier tier = tier::rdma;
+  bool software = false;
+  bool sockets = false;         // it listens on an IP address, and may spend a descriptor on each peer
+  bool free_ordering = false;   // asking for send-after-write costs nothing. On Ultra Ethernet it costs spraying
+  bool free_waiting = false;    // a wait descriptor sees every event, and does not slow polling
+  bool false_delivery = false;  // FI_DELIVERY_COMPLETE only means "transmitted"
+  bool no_batching = false;     // it gains nothing from FI_MORE
+  bool no_cq_data = false;      // not on writes, whatever cq_data_size says
+};
+
+/// A provider that is not listed is taken for a NIC that does what it advertises.
+inline quirks quirks_of(std::string_view provider) {
+  constexpr auto over_tcp = [](std::string_view name, tier rank) {
+    return quirks{
+        .provider = name, .tier = rank, .software = true, .sockets = true, .free_ordering = true, .free_waiting = true};
+  };
+  static constexpr std::array table{
+      quirks{.provider = "verbs;ofi_rxm",
+             .free_ordering = true,
+             .free_waiting = true,
+             .false_delivery = true,
+             .no_batching = true},
+      quirks{.provider = "cxi", .no_cq_data = true},
+      over_tcp("tcp", tier::native_tcp),
+      over_tcp("net", tier::native_tcp),
+      over_tcp("tcp;ofi_rxm", tier::layered_tcp),
+      over_tcp("net;ofi_rxm", tier::only_by_name),
+      // rxd retransmits only while it is polled.
+      quirks{.provider = "udp;ofi_rxd",
+             .tier = tier::only_by_name,
+             .software = true,
+             .sockets = true,
+             .free_ordering = true},
+      quirks{.provider = "verbs;ofi_rxd", .tier = tier::only_by_name, .software = true, .free_ordering = true},
+      quirks{.provider = "sockets", .tier = tier::only_by_name, .software = true, .sockets = true},
+      quirks{.provider = "shm", .tier = tier::only_by_name, .software = true},
+      quirks{.provider = "sm2", .tier = tier::only_by_name, .software = true},
+      // These offer themselves on hosts that have no fast NIC.
+      quirks{.provider = "psm3", .tier = tier::only_by_name},
+      quirks{.provider = "ucx", .tier = tier::only_by_name},
+  };
+  for (const quirks& row : table) {
+    if (row.provider == provider) return row;
+  }
+  const bool layered = provider.find(';') != std::string_view::npos || provider == "lnx";
+  return {.provider = {}, .tier = layered ? tier::only_by_name : tier::rdma};
+}
+
+/// `accepts_delivery`: whether the provider answers hints that ask for FI_DELIVERY_COMPLETE.
+inline profile profile_of(const fi_info& info, bool accepts_delivery) {
+  constexpr std::size_t longest = std::size_t{1} << 30;  // providers that claim more still keep 32-bit lengths
+  constexpr std::size_t longest_direct_efa_send = 8192;
+  const auto has = [&](std::uint64_t caps) { return (info.caps & caps) == caps; };
+  const quirks known = quirks_of(info.fabric_attr->prov_name);
+  const bool direct_efa = info.fabric_attr->name != nullptr && std::string_view(info.fabric_attr->name) == "efa-direct";
+  const std::size_t max_size = std::min(info.ep_attr->max_msg_size, longest);
+  return {
+      .name = info.fabric_attr->prov_name,
+      .send_after_write = (info.tx_attr->msg_order & info.rx_attr->msg_order & FI_ORDER_SAW) != 0,
+      .cq_data_bytes = known.no_cq_data ? 0 : static_cast<unsigned>(info.domain_attr->cq_data_size),
+      .delivery_complete = accepts_delivery && !known.false_delivery,
+      .write = has(FI_WRITE | FI_REMOTE_WRITE),
+      .read = has(FI_READ | FI_REMOTE_READ),
+      // A software provider would reach it through the vendor's runtime, which can wait for a waiting kernel.
+      .device_memory = has(FI_HMEM) && !known.software,
+      .software = known.software,
+      .max_rma = max_size,
+      .max_message = direct_efa ? std::min(max_size, longest_direct_efa_send) : max_size,
+      .receive_depth = info.rx_attr->size,
+      .max_regions = info.domain_attr->mr_cnt == 0 ? SIZE_MAX : info.domain_attr->mr_cnt,
+  };
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::fabric

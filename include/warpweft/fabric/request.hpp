@@ -1,0 +1,38 @@
+// What a rank asks of the fabric.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <warpweft/core/foreign_memory.hpp>
+#include <warpweft/core/log.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::fabric {
+
+struct request {
+  std::string provider;                 // as the user gave it; empty: choose
+  std::vector<std::string> interfaces;  // likewise
+  int rank = 0;
+  int size = 1;
+  int local_rank = 0;
+  int local_size = 1;
+  bool one_host = true;         // sockets bind to loopback, unless interfaces are named
+  std::string control_address;  // the numeric IP address by which the other ranks reach this one
+  std::string gpu_pci_address;
+  memory_interface device_memory = memory_interface::system;
+  bool wants_device_memory = false;
+  std::optional<std::uint32_t> traffic_class;  // a DSCP value up to 63, or one of libfabric's FI_TC_ values
+  std::vector<std::uint8_t> auth_key;
+  logger log;
+  bool mostly_direct = false;  // with `one_host`: loads and stores will carry the data, so leave RDMA NICs alone
+};
+
+/// Returns every rank's bytes in rank order. `mine` has the same size on every rank.
+using all_gather = std::function<std::vector<std::byte>(std::span<const std::byte> mine)>;
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::fabric

@@ -1,0 +1,207 @@
+// Endpoints on the provider that WW_TEST_PROVIDER names. One thread drives every rank.
+#include <poll.h>
+
+#include <algorithm>
+#include <deque>
+#include <numeric>
+#include <set>
+
+#include "ranks.hpp"
+#include "support/catch.hpp"
+
+namespace {
+
+constexpr std::size_t half = 256 * 1024;
+
+/// A rank with one region: a source in its first half, and a destination in its second.
+struct station {
+  explicit station(std::unique_ptr<fabric::endpoint> rail, std::uint32_t first)
+      : memory(2 * half / sizeof(std::uint32_t)),
+        link(std::move(rail)),
+        region(link->register_memory({.data = memory.data(), .bytes = 2 * half})) {
+    std::iota(source(), destination(), first);
+  }
+  station(const station&) = delete;
+  station& operator=(const station&) = delete;
+  ~station() { link->shut(); }
+
+  std::uint32_t* source() { return memory.data(); }
+  std::uint32_t* destination() { return source() + (half / sizeof(std::uint32_t)); }
+  bool holds(station& from, std::size_t bytes) { return std::memcmp(destination(), from.source(), bytes) == 0; }
+
+  std::vector<std::uint32_t> memory;
+  std::unique_ptr<fabric::endpoint> link;
+  fabric::region region;
+  std::vector<fabric::completion> seen;
+};
+
+struct network {
+  explicit network(int size) {
+    std::uint32_t first = 1;
+    for (opened& rank : open_ranks(size)) {
+      REQUIRE(rank.message.empty());
+      ranks.emplace_back(std::move(rank.rails.at(0)), first += 1000000);
+    }
+  }
+
+  void poll() {
+    for (station& rank : ranks) {
+      std::array<fabric::completion, 8> batch{};
+      const std::size_t count = rank.link->poll(batch);
+      rank.seen.insert(rank.seen.end(), batch.begin(), batch.begin() + static_cast<std::ptrdiff_t>(count));
+    }
+  }
+
+  void post(const std::function<fabric::posted()>& call) {
+    fabric::posted outcome = fabric::posted::again;
+    eventually([&] { return (outcome = call()) != fabric::posted::again || (poll(), false); });
+    REQUIRE(outcome == fabric::posted::yes);
+  }
+
+  void await(const std::function<bool()>& done) {
+    REQUIRE(eventually([&] { return poll(), done(); }));
+    for (const station& rank : ranks) {
+      for (const fabric::completion& one : rank.seen) REQUIRE(one.error == 0);
+    }
+  }
+
+  fabric::context* op() { return &contexts.emplace_back(); }
+
+  fabric::endpoint::transfer put(station& from, int peer, std::size_t bytes, std::size_t offset = 0) {
+    const fabric::region& to = at(peer).region;
+    return {peer, from.source() + (offset / 4), from.region.descriptor(), bytes, to.address() + half + offset, to.key(),
+            op()};
+  }
+
+  station& at(int rank) { return ranks.at(static_cast<std::size_t>(rank)); }
+
+  std::deque<fabric::context> contexts;  // outlives the endpoints
+  std::deque<station> ranks;
+};
+
+}  // namespace
+
+TEST_CASE("a message reaches a peer, or its own sender", "[endpoint]") {
+  const int peer = GENERATE(0, 1);
+  network net(2);
+  station& from = net.at(0);
+  station& to = net.at(peer);
+  fabric::context* receive = net.op();
+  net.post([&] { return to.link->receive(to.destination(), 8192, to.region.descriptor(), receive); });
+  net.post([&] { return from.link->send(peer, from.source(), 1000, from.region.descriptor(), net.op(), false); });
+  net.await([&] { return net.at(0).seen.size() + net.at(1).seen.size() == 2; });
+  const auto arrived = std::find_if(to.seen.begin(), to.seen.end(), [&](auto one) { return one.op == receive; });
+  REQUIRE(arrived != to.seen.end());
+  CHECK(arrived->length == 1000);
+  CHECK(to.holds(from, 1000));
+}
+
+TEST_CASE("CQ data arrives once its write has landed", "[endpoint]") {
+  const std::size_t size = GENERATE(as<std::size_t>(), 8, 4096, half);
+  network net(2);
+  station& from = net.at(0);
+  station& to = net.at(1);
+  if (from.link->traits().cq_data_bytes < 4) SKIP("the provider has no CQ data");
+  const std::size_t bytes = std::min(size, from.link->traits().max_rma);
+  net.post([&] { return from.link->write(net.put(from, 1, bytes), 0xfedcba98U, false, false); });
+  net.await([&] { return !to.seen.empty(); });
+  CHECK(to.holds(from, bytes));
+  CHECK(to.seen[0].arrival);
+  CHECK(to.seen[0].op == nullptr);
+  CHECK(to.seen[0].data == 0xfedcba98U);
+  net.await([&] { return !from.seen.empty(); });
+  CHECK_FALSE(from.seen[0].arrival);
+}
+
+TEST_CASE("a write that awaits delivery has landed when it completes", "[endpoint]") {
+  const std::size_t size = GENERATE(as<std::size_t>(), 8, 4096, half);
+  network net(2);
+  station& from = net.at(0);
+  if (!from.link->traits().delivery_complete) SKIP("the provider has no delivery completion");
+  const std::size_t bytes = std::min(size, from.link->traits().max_rma);
+  net.post([&] { return from.link->write(net.put(from, 1, bytes), std::nullopt, true, false); });
+  net.await([&] { return !from.seen.empty(); });
+  CHECK(net.at(1).holds(from, bytes));
+  CHECK(net.at(1).seen.empty());
+}
+
+TEST_CASE("a message follows earlier writes where the profile says so", "[endpoint]") {
+  network net(2);
+  station& from = net.at(0);
+  station& to = net.at(1);
+  if (!from.link->traits().send_after_write) SKIP("the provider has no ordering");
+  net.post([&] { return to.link->receive(to.source(), 8, to.region.descriptor(), net.op()); });
+  net.post([&] { return from.link->write(net.put(from, 1, half), std::nullopt, false, true); });
+  net.post([&] { return from.link->send(1, from.source(), 8, from.region.descriptor(), net.op(), false); });
+  net.await([&] { return !to.seen.empty(); });
+  CHECK(to.holds(from, half));
+}
+
+TEST_CASE("a read fetches from a peer, or from the reader itself", "[endpoint]") {
+  const int peer = GENERATE(0, 1);
+  network net(2);
+  station& to = net.at(0);
+  station& from = net.at(peer);
+  if (!to.link->traits().read) SKIP("the provider has no read");
+  const std::size_t bytes = std::min(half, to.link->traits().max_rma);
+  net.post([&] {
+    return to.link->read(
+        {peer, to.destination(), to.region.descriptor(), bytes, from.region.address(), from.region.key(), net.op()},
+        false);
+  });
+  net.await([&] { return !to.seen.empty(); });
+  CHECK(to.holds(from, bytes));
+}
+
+TEST_CASE("each write of an unfinished batch completes exactly once", "[endpoint]") {
+  constexpr std::size_t writes = 500;
+  network net(2);
+  station& from = net.at(0);
+  std::multiset<fabric::context*> waiting;
+  for (std::size_t i = 0; i < writes; ++i) {
+    const fabric::endpoint::transfer next = net.put(from, 1, 64, 64 * i);
+    net.post([&] { return from.link->write(next, std::nullopt, false, true); });
+    waiting.insert(next.op);
+  }
+  net.await([&] { return from.seen.size() >= writes && net.at(1).holds(from, 64 * writes); });
+  std::multiset<fabric::context*> completed;
+  for (const fabric::completion& one : from.seen) completed.insert(one.op);
+  CHECK(completed == waiting);
+}
+
+TEST_CASE("a rank that sleeps on its wait descriptor wakes for a first contact and for later messages", "[endpoint]") {
+  network net(2);
+  station& from = net.at(0);
+  station& to = net.at(1);
+  if (to.link->wait_descriptor() < 0) SKIP("the provider must be polled");
+  for (std::size_t round = 1; round <= 3; ++round) {
+    net.post([&] { return to.link->receive(to.destination(), 64, to.region.descriptor(), net.op()); });
+    std::array<fabric::completion, 1> one{};
+    bool sent = false;
+    REQUIRE(eventually([&] {
+      sent = sent ||
+             from.link->send(1, from.source(), 64, from.region.descriptor(), net.op(), false) == fabric::posted::yes;
+      from.link->poll(one);
+      pollfd watched{to.link->wait_descriptor(), POLLIN, 0};
+      const bool awake = !to.link->may_sleep() || ::poll(&watched, 1, 0) == 1;
+      return awake && to.link->poll(one) == 1;
+    }));
+    REQUIRE(eventually([&] {  // and then it can sleep again
+      from.link->poll(one);
+      to.link->poll(one);
+      pollfd watched{to.link->wait_descriptor(), POLLIN, 0};
+      return to.link->may_sleep() && ::poll(&watched, 1, 0) == 0;
+    }));
+  }
+}
+
+TEST_CASE("a region can outlive its endpoint", "[endpoint]") {
+  std::vector<std::byte> memory(4096);
+  fabric::region kept;
+  {
+    const std::vector<opened> ranks = open_ranks(1);
+    kept = ranks[0].rails.at(0)->register_memory({.data = memory.data(), .bytes = memory.size()});
+  }
+  CHECK(kept.key() >> 63 == 0);
+  kept = fabric::region();
+}
