@@ -52,7 +52,8 @@ if(WARPWEFT_WERROR)
 endif()
 if(WARPWEFT_SANITIZE)
   target_compile_options(warpweft_checks INTERFACE
-    -fsanitize=${WARPWEFT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+    -fsanitize=${WARPWEFT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1
+    "$<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>")  # which objects to every fence
   target_link_options(warpweft_checks INTERFACE -fsanitize=${WARPWEFT_SANITIZE})
 endif()
 

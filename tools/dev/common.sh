@@ -1,0 +1,110 @@
+# What every script here shares: places, messages, packages and build trees.
+# shellcheck shell=bash disable=SC2034
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+trees=$(realpath -m "${WW_BUILD_DIR:-$root/build-dev}")
+cache=${XDG_CACHE_HOME:-${HOME:-$trees}/.cache}/warpweft
+jobs=${WW_JOBS:-$(nproc)}
+
+say() { printf '== %s\n' "$*" >&2; }
+have() { command -v "$1" >/dev/null; }
+
+die() {
+  printf 'dev: %s\n' "$*" >&2
+  exit 1
+}
+
+# Ends a stage that this machine cannot run. `check` reports the status as a skip.
+skip() {
+  printf 'SKIPPED: %s\n' "$*" >&2
+  exit 77
+}
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  elif have sudo; then
+    sudo "$@"
+  else
+    die "there is no sudo, so run this as root and try again: $*"
+  fi
+}
+
+# Runs a command, and shows its output only if it fails.
+quietly() {
+  local output
+  output=$("$@" 2>&1) || {
+    printf '%s\n' "$output" >&2
+    return 1
+  }
+}
+
+# need_packages PACKAGE[:PROGRAM]...: installs the Debian packages that are missing. A PROGRAM on the PATH will do too.
+need_packages() {
+  local each missing=()
+  for each; do
+    [[ $each == *:* ]] && have "${each#*:}" && continue
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "${each%:*}" 2>/dev/null) == installed* ]] || missing+=("${each%:*}")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  if ! have apt-get; then
+    say "This needs your system's equivalents of these Debian packages: ${missing[*]}"
+    return 0
+  fi
+  say "Installing ${missing[*]}"
+  quietly as_root apt-get update || say "Going on with the package lists that are here"
+  quietly as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+    -o DPkg::Lock::Timeout=300 "${missing[@]}" || die "could not install ${missing[*]}"
+}
+
+need_compiler() { need_packages g++:g++ cmake:cmake ninja-build:ninja libfabric-dev; }
+
+need_test_tools() {
+  need_packages g++:g++ cmake:cmake ninja-build:ninja libfabric-dev catch2 ccache:ccache iproute2:ip spin:spin
+}
+
+# conda_prefix NAME SPEC...: prints a folder that holds those conda-forge packages. Returns 77 with no conda client.
+conda_prefix() {
+  local prefix=$cache/$1 client
+  shift
+  if [[ $(cat "$prefix/.specs" 2>/dev/null) != "$*" ]]; then
+    client=$(command -v micromamba || command -v mamba || command -v conda) || return 77
+    say "Installing $* from conda-forge"
+    rm -rf "$prefix"
+    quietly "$client" create -y -p "$prefix" --override-channels -c conda-forge "$@" || return 1
+    echo "$*" >"$prefix/.specs"
+  fi
+  echo "$prefix"
+}
+
+# configure TREE [CMAKE_OPTION...]. A tree that was made with other options, or in another place, starts afresh.
+configure() {
+  local tree=$trees/$1
+  shift
+  local options=(-S "$root" -B "$tree" "$@")
+  if have ninja; then options+=(-G Ninja); fi
+  [[ $(cat "$tree/options" 2>/dev/null) != "${options[*]}" ]] || return 0
+  rm -rf "$tree/CMakeCache.txt" "$tree/CMakeFiles"
+  quietly cmake "${options[@]}" || die "CMake could not configure $tree"
+  echo "${options[*]}" >"$tree/options"
+}
+
+# build TREE [TARGET...]
+build() {
+  local tree=$trees/$1
+  shift
+  flock "$tree/options" cmake --build "$tree" -j "$jobs" ${1:+--target "$@"} >&2
+}
+
+# run_tests TREE [CTEST_OPTION...]. Tests start several ranks each, so few run at once.
+run_tests() {
+  ctest --test-dir "$trees/$1" --output-on-failure --no-tests=error -j "$((jobs < 4 ? jobs : 4))" "${@:2}"
+}
+
+# The tree of `test`, which other stages use too.
+build_cpu_tree() {
+  need_test_tools
+  configure cpu
+  build cpu
+}

@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# ./dev demo [FILE]: examples/relay on four ranks, once directly and once over TCP.
+source "$(dirname "$0")/common.sh"
+source "$root/tools/dev/toolchains.sh"
+
+if (($# > 1)) || [[ ${1:-} == -h || ${1:-} == --help ]]; then
+  echo "usage: ./dev demo [FILE]   (quote a name that has spaces)"
+  exit $(($# > 1 ? 2 : 0))
+fi
+
+# The file is read twice, so a pipe is saved first.
+file=()
+if (($# == 1)); then
+  [[ -e $1 ]] || die "there is no file '$1'"
+  [[ ! -d $1 ]] || die "'$1' is a folder, not a file"
+  [[ -r $1 ]] || die "'$1' cannot be read: permission denied"
+  file=(-- "$1")
+  if [[ -p $1 || $1 == /dev/stdin ]]; then
+    saved=$(mktemp)
+    trap 'rm -f "$saved"' EXIT
+    cat -- "$1" >"$saved"
+    file=(-- "$saved")
+  fi
+fi
+
+need_compiler
+toolchain=()
+local_gpu_toolchain || say "No GPU with its compiler here, so the kernels run on the CPU back end"
+configure demo -DBUILD_TESTING=OFF "${toolchain[@]}"
+say "Building examples/relay"
+quietly build demo relay warpweft-run
+
+relay=("$trees/demo/bin/warpweft-run" -n 4 "$trees/demo/bin/relay" "${file[@]}")
+WARPWEFT_DIRECT=1 "${relay[@]}"
+WARPWEFT_DIRECT=0 WARPWEFT_PROVIDER=tcp "${relay[@]}"
