@@ -1,0 +1,112 @@
+// Warps and blocks on the CPU: one lane at the natural width, else one thread per lane.
+#pragma once
+
+#include <type_traits>
+
+#include <warpweft/platform/cpu/lane.hpp>
+#include <warpweft/platform/vocabulary.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI {
+namespace detail::platform::cpu {
+
+/// A group of one lane costs one comparison per call. The rest is out of line.
+class lane_group {
+ public:
+  explicit lane_group(const seat& place) : seat_(place) {}
+
+  [[nodiscard]] int rank() const { return seat_.rank; }
+  [[nodiscard]] int size() const { return seat_.size; }
+
+  /// Waits for every member that has not returned from the kernel, and orders their memory accesses.
+  void sync() const {
+    if (seat_.size != 1) seat_.group->sync();
+  }
+
+  /// Every member gets the `value` of the member whose rank is `lane`.
+  template <class T>
+  T broadcast(T value, int lane) const {  // NOLINT(modernize-use-nodiscard): the sender has no use for it
+    static_assert(std::is_trivially_copyable_v<T>, "warpweft: broadcast needs a trivially copyable value");
+    return seat_.size == 1 ? value : share(seat_.group, value, seat_.rank == lane);
+  }
+
+  /// Every member gets all the members' values, combined in rank order by the associative `op`.
+  template <class T, class Op>
+  T reduce(T value, Op op) const {  // NOLINT(modernize-use-nodiscard): often only one member wants it
+    static_assert(std::is_trivially_copyable_v<T>, "warpweft: reduce needs a trivially copyable value");
+    return seat_.size == 1 ? value : combine(seat_, value, op);
+  }
+
+ private:
+  template <class T>
+  [[gnu::noinline]] static T share(meeting* group, T value, bool sender) {
+    group->share(static_cast<void*>(&value), sizeof(T), sender);  // NOLINT(bugprone-sizeof-expression): any T
+    return value;
+  }
+
+  template <class T, class Op>
+  [[gnu::noinline]] static T combine(seat me, T value, Op op) {
+    me.group->offer(me.rank) = static_cast<const void*>(&value);
+    me.group->sync();
+    int first = 0;
+    while (me.group->offer(first) == nullptr) ++first;
+    T total = value;
+    for (int other = first + 1; me.rank == first && other < me.size; ++other) {
+      if (const void* operand = me.group->offer(other)) {
+        total = static_cast<T>(op(total, *static_cast<const T*>(operand)));
+      }
+    }
+    return share(me.group, total, me.rank == first);
+  }
+
+  seat seat_;
+};
+
+}  // namespace detail::platform::cpu
+
+class warp_group : public detail::platform::cpu::lane_group {
+  using lane_group::lane_group;
+};
+
+class block_group : public detail::platform::cpu::lane_group {
+  using lane_group::lane_group;
+};
+
+/// Whatever can be the `who` of an operation in a kernel.
+template <class G>
+concept group = detail::platform::own_group<std::remove_cvref_t<G>>;
+
+inline warp_group this_warp() { return warp_group(detail::platform::cpu::this_lane.warp); }
+inline block_group this_block() { return block_group(detail::platform::cpu::this_lane.block); }
+inline int block_index() { return detail::platform::cpu::this_lane.block_index; }
+inline int block_count() { return detail::platform::cpu::this_lane.block_count; }
+
+/// The block's `grid::scratch_bytes` of shared memory: aligned to 16 bytes or more, and not initialised.
+template <class T>
+T* block_scratch() {
+  return reinterpret_cast<T*>(detail::platform::cpu::this_lane.scratch);
+}
+
+/// Adds to a number in this rank's memory or in block scratch, and returns the old value. It is atomic among this
+/// rank's lanes, and both acquires and releases.
+template <class T>
+  requires std::is_arithmetic_v<T> && (sizeof(T) == 4 || sizeof(T) == 8)
+T local_fetch_add(T* address, detail::platform::convert_to<T> value) {
+  if constexpr (std::is_integral_v<T>) {
+    return __atomic_fetch_add(address, value, __ATOMIC_ACQ_REL);
+  } else {
+    T old{};
+    T sum = value;
+    while (!__atomic_compare_exchange(address, &old, &sum, true, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED)) sum = old + value;
+    return old;
+  }
+}
+
+namespace detail::platform {
+
+template <group G>
+G adapt(const G& who) {
+  return who;
+}
+
+}  // namespace detail::platform
+}  // namespace warpweft::inline WARPWEFT_ABI

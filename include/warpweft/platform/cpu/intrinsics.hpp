@@ -1,0 +1,121 @@
+// Scoped accesses, fences and the clock on the CPU. `platform/lanes.hpp` says what each one means.
+//
+// Every store releases and every load acquires. That is free on x86, and ThreadSanitizer, which does not understand
+// fences, sees each edge.
+#pragma once
+
+#include <sched.h>
+
+#include <cstdint>
+#include <ctime>
+
+#include <warpweft/platform/cpu/lane.hpp>
+#include <warpweft/platform/vocabulary.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::platform {
+
+template <scope S, class T>
+T load(const T* address) {
+  return __atomic_load_n(address, __ATOMIC_ACQUIRE);
+}
+
+template <scope S, class T>
+T load_acquire(const T* address) {
+  return __atomic_load_n(address, __ATOMIC_ACQUIRE);
+}
+
+template <scope S, class T>
+void store(T* address, convert_to<T> value) {
+  __atomic_store_n(address, value, __ATOMIC_RELEASE);
+}
+
+inline void store_pair(std::uint64_t* address, std::uint64_t first, std::uint64_t second) {
+  store<scope::system>(address + 1, second);  // a reader that polls the first word then finds both
+  store<scope::system>(address, first);
+}
+
+template <scope S, class T>
+T fetch_add(T* address, convert_to<T> value) {
+  return __atomic_fetch_add(address, value, __ATOMIC_ACQ_REL);
+}
+
+template <scope S, class T>
+T exchange(T* address, convert_to<T> value) {
+  return __atomic_exchange_n(address, value, __ATOMIC_ACQ_REL);
+}
+
+template <scope S, class T>
+T compare_exchange(T* address, convert_to<T> expected, convert_to<T> desired) {
+  __atomic_compare_exchange_n(address, &expected, desired, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+  return expected;
+}
+
+/// Nothing to do: the next store releases by itself.
+template <scope S>
+void release() {}
+
+inline void drain() {}
+
+inline void fence_system() {
+#if defined(__SANITIZE_THREAD__)
+  int word = 0;  // GCC refuses a fence under ThreadSanitizer
+  __atomic_fetch_add(&word, 0, __ATOMIC_SEQ_CST);
+#else
+  __atomic_thread_fence(__ATOMIC_SEQ_CST);
+#endif
+}
+
+/// One lane copies best with the C library, which knows the processor's vectors.
+inline constexpr bool has_fast_memcpy = true;
+
+// The typed pointers let UndefinedBehaviorSanitizer check the alignment that a GPU insists on.
+using aliasing_chunk [[gnu::may_alias]] = std::uint32_t __attribute__((vector_size(sizeof(chunk))));
+
+inline chunk load_chunk(const chunk* address) {
+  return __builtin_bit_cast(chunk, *reinterpret_cast<const aliasing_chunk*>(address));
+}
+
+inline void store_chunk(chunk* address, chunk value) {
+  *reinterpret_cast<aliasing_chunk*>(address) = __builtin_bit_cast(aliasing_chunk, value);
+}
+
+/// Threads never run in lock step, so a convoy is the caller alone.
+class convoy {
+ public:
+  static convoy here() { return {}; }
+  [[nodiscard]] static bool any(bool mine) { return mine; }
+};
+
+inline std::uint64_t reserve(std::uint64_t* counter, std::uint32_t count) {
+  return fetch_add<scope::device>(counter, count);
+}
+
+/// Nanoseconds.
+inline std::uint64_t clock() {
+  timespec now{};
+  ::clock_gettime(CLOCK_MONOTONIC, &now);
+  return (static_cast<std::uint64_t>(now.tv_sec) * 1'000'000'000U) + static_cast<std::uint64_t>(now.tv_nsec);
+}
+
+inline void relax(std::uint32_t spins, bool crowded) {
+  constexpr std::uint32_t start_yielding = 64;
+  constexpr std::uint32_t start_napping = 1U << 14U;  // some milliseconds in, so a nap adds about 1% to the wait
+  constexpr std::uint32_t start_sleeping = start_napping + 1024;
+  if (spins < start_yielding && !crowded && !cpu::this_lane.crowded) {
+    cpu::pause();
+  } else if (spins < start_napping) {
+    ::sched_yield();
+  } else {
+    const timespec nap{.tv_sec = 0, .tv_nsec = spins < start_sleeping ? 20'000 : 500'000};
+    ::nanosleep(&nap, nullptr);
+  }
+}
+
+inline bool cancelled() {
+  const bool* flag = cpu::this_lane.cancelled;
+  return flag != nullptr && __atomic_load_n(flag, __ATOMIC_RELAXED);
+}
+
+inline bool may_call_host() { return !cpu::this_lane.guarded; }
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::platform

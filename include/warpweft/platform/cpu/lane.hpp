@@ -1,0 +1,74 @@
+// What a thread of the CPU back end knows while it acts as a lane.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstring>
+
+#include <warpweft/platform/cpu/barrier.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::platform::cpu {
+
+/// Where the lanes of one warp or one block meet.
+class alignas(64) meeting {
+ public:
+  /// `offers` has room for one pointer per lane, all null.
+  void reset(int lanes, const void** offers) {
+    barrier_.reset(lanes);
+    offers_ = offers;
+  }
+
+  [[gnu::noinline]] void sync() { barrier_.arrive_and_wait(); }
+
+  /// The sender's bytes replace everyone else's. Two mailboxes take turns, so one barrier is enough: a mailbox is
+  /// written again only after the next barrier, which every reader has reached.
+  [[gnu::noinline]] void share(void* value, std::size_t bytes, bool sender) {
+    for (std::size_t done = 0; done < bytes; done += sizeof(mailbox)) {
+      std::byte* part = static_cast<std::byte*>(value) + done;
+      const std::size_t length = bytes - done < sizeof(mailbox) ? bytes - done : sizeof(mailbox);
+      mailbox& box = mailboxes_[barrier_.phase() % 2];
+      if (sender) std::memcpy(box.data(), part, length);
+      sync();
+      if (!sender) std::memcpy(part, box.data(), length);
+    }
+  }
+
+  /// A lane's operand in a reduction. It is null once the lane has left.
+  [[nodiscard]] const void*& offer(int rank) const { return offers_[rank]; }
+
+  void leave(int rank) {
+    offer(rank) = nullptr;
+    barrier_.leave();
+  }
+
+ private:
+  using mailbox = std::array<std::byte, 64>;
+
+  barrier barrier_;
+  const void** offers_ = nullptr;
+  std::array<mailbox, 2> mailboxes_{};
+};
+
+/// A lane's place in a group. A group of one has no meeting.
+struct seat {
+  meeting* group = nullptr;
+  int rank = 0;
+  int size = 1;
+};
+
+struct lane {
+  seat warp;
+  seat block;
+  int block_index = 0;
+  int block_count = 1;
+  std::byte* scratch = nullptr;
+  const bool* cancelled = nullptr;
+  bool crowded = false;  // its kernel has real lanes, or more threads than there are processors
+  bool guarded = false;  // it runs in a child process, cut off from the host's ordinary memory
+};
+
+/// Outside a kernel, a thread is the only lane of the only block. The variable is exported even from libraries that
+/// hide their symbols, so that a kernel can call into another library.
+[[gnu::visibility("default")]] inline constinit thread_local lane this_lane;
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::platform::cpu

@@ -1,0 +1,109 @@
+// What `stream`, `copy` and `launch` do on the CPU.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include <warpweft/platform/cpu/queue.hpp>
+#include <warpweft/platform/process.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::platform {
+
+using native_stream = cpu::queue*;
+
+namespace cpu {
+
+struct queue_directory {
+  std::mutex mutex;
+  std::vector<queue*> live;
+  std::unique_ptr<queue> default_queue;
+};
+[[gnu::visibility("default")]] inline constinit per_process<queue_directory> queues;
+
+inline queue& queue_of(native_stream native) {
+  if (native != nullptr) return *native;
+  queue_directory& directory = queues.get();
+  const std::scoped_lock lock(directory.mutex);
+  if (!directory.default_queue) {
+    directory.default_queue = std::make_unique<queue>(std::nullopt, directory);
+    directory.live.push_back(directory.default_queue.get());
+  }
+  return *directory.default_queue;
+}
+
+/// It is instantiated beside the launch, so it sets the `this_lane` that the kernel reads, even if the stream was
+/// made in a shared library that has a copy of its own.
+template <class Call>
+class bound_call final : public bound_kernel {
+ public:
+  explicit bound_call(Call call) : call_(std::move(call)) {}
+
+  void run_as(const lane& self) const override {
+    this_lane = self;
+    call_();
+  }
+
+ private:
+  Call call_;
+};
+
+inline void check_scratch(const char* call, const grid& shape) {
+  if (shape.scratch_bytes > max_scratch_bytes) {
+    throw_error(status::invalid_argument, "%s: a block has at most %zu bytes of scratch on the CPU, not %zu", call,
+                max_scratch_bytes, shape.scratch_bytes);
+  }
+}
+
+}  // namespace cpu
+
+inline native_stream create_stream() {
+  cpu::queue_directory& directory = cpu::queues.get();
+  auto made = std::make_unique<cpu::queue>(cpu::opened_settings, directory);
+  const std::scoped_lock lock(directory.mutex);
+  directory.live.push_back(made.get());
+  return made.release();
+}
+
+inline void destroy_stream(native_stream native, bool unwinding) noexcept {
+  const std::unique_ptr<cpu::queue> owned(native);
+  if (unwinding) owned->cancel();
+  owned->drain();
+  cpu::queue_directory& directory = owned->directory();
+  const std::scoped_lock lock(directory.mutex);
+  std::erase(directory.live, native);
+}
+
+inline void synchronize_stream(native_stream native) {
+  cpu::queue& work = cpu::queue_of(native);
+  work.drain();
+  work.throw_if_failed();
+}
+
+inline void enqueue_copy(native_stream native, void* dst, const void* src, std::size_t bytes) {
+  cpu::queue_of(native).copy(dst, src, bytes);
+}
+
+template <class... Parameters>
+void enqueue_kernel(native_stream native, const grid& shape, void (*kernel)(Parameters...), Parameters&... arguments) {
+  cpu::check_scratch("launch", shape);
+  const auto call = [kernel, arguments...] { kernel(arguments...); };
+  cpu::queue_of(native).launch(std::make_unique<cpu::bound_call<decltype(call)>>(call), shape);
+}
+
+inline int resident_blocks(const void* /*kernel*/, const grid& shape) {
+  cpu::check_scratch("max_resident_blocks", shape);
+  return cpu::resident_limit();
+}
+
+/// Never blocks: each busy stream keeps a share of `owner`, and the last to finish drops it.
+inline void retire(std::shared_ptr<void> owner) noexcept {  // NOLINT(performance-unnecessary-value-param): a sink
+  cpu::queue_directory& directory = cpu::queues.get();
+  const std::scoped_lock lock(directory.mutex);
+  for (cpu::queue* work : directory.live) work->hold(owner);
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::platform

@@ -1,0 +1,27 @@
+// The kernel side of the platform: groups of lanes, scoped memory accesses, fences and the clock.
+//
+// Every back end has these in `detail::platform`. The accesses are for global memory, not for block scratch.
+//
+//   load<S>, store<S>, store_pair   relaxed and atomic; store_pair has system scope and is atomic word by word
+//   load_acquire<S>                 later accesses stay after it
+//   fetch_add<S>, exchange<S>, compare_exchange<S>   relaxed; they return the old value
+//   release<S>()                    earlier accesses, and those that barriers ordered before, precede the next store
+//   drain()                         every lane calls it before a barrier that precedes its leader's release
+//   fence_system()                  sequentially consistent
+//   load_chunk, store_chunk         plain 16-byte accesses to any memory
+//   convoy                          the lanes of a warp that are calling together
+//   reserve(counter, n)             a fetch_add that a convoy shares; ranges ascend with the lane
+//   clock(), relax(spins, crowded)  the time in ticks, and the pause in a spin
+//   cancelled(), may_call_host()    only ever true on the CPU
+//   adapt(group)                    gives a vendor's group the members of ours
+#pragma once
+
+#include <warpweft/core/config.hpp>
+
+#if defined(WARPWEFT_CPU)
+#include <warpweft/platform/cpu/groups.hpp>
+#include <warpweft/platform/cpu/intrinsics.hpp>
+#else
+#include <warpweft/platform/gpu/convoy.hpp>
+#include <warpweft/platform/gpu/groups.hpp>
+#endif

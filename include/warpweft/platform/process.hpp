@@ -1,0 +1,39 @@
+// The little that is kept per process: what an operating system or a driver would otherwise keep.
+#pragma once
+
+#include <unistd.h>
+
+#include <atomic>
+#include <memory>
+
+#include <warpweft/core/config.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::platform {
+
+/// One `T`, made on first use. It is never destroyed, so owners can outlive `main`. A forked child gets a fresh one,
+/// since it has none of its parent's threads. Declare it with default visibility, so that shared libraries share it.
+template <class T>
+class per_process {
+ public:
+  T& get() {
+    const pid_t self = ::getpid();
+    instance* current = current_.load(std::memory_order_acquire);  // pairs with the exchange below
+    if (current != nullptr && current->process == self) return current->value;
+    auto fresh = std::make_unique<instance>(self, current);
+    if (current_.compare_exchange_strong(current, fresh.get(), std::memory_order_acq_rel)) current = fresh.release();
+    return current->value;
+  }
+
+ private:
+  struct instance {
+    instance(pid_t owner, instance* parents) : process(owner), inherited(parents) {}
+
+    pid_t process;
+    instance* inherited;  // stays reachable, for leak checkers
+    T value;
+  };
+
+  std::atomic<instance*> current_{nullptr};
+};
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::platform

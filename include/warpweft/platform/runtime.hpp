@@ -1,0 +1,18 @@
+// The host side of the platform: devices, memory, streams and launches. It launches no kernel of the library's.
+//
+// Every back end has these in `detail::platform`. Any thread may call them, whatever its current device.
+//
+//   device::open(index, local_rank, settings)   also makes it the calling thread's current device
+//   allocate_shared(device, kind, bytes)        zeroed and page aligned, for peers and NICs to reach
+//   allocate_private(device, bytes)             plain device memory, zeroed
+//   borrow(device, data, bytes)                 describes memory that the caller owns
+//   map_peer(device, handle)                    null, and never an exception, if it cannot really be mapped
+//   upload(device, to, from, bytes), zero(device, segment, offset, bytes)
+//                                               complete on return; they do not wait for running kernels
+//   retire(owner)                               drops it once every kernel launched so far has ended
+#pragma once
+
+#include <warpweft/platform/back_end.hpp>
+#include <warpweft/platform/buffer.hpp>
+#include <warpweft/platform/launch.hpp>
+#include <warpweft/platform/stream.hpp>

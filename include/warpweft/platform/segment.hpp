@@ -1,0 +1,177 @@
+// A range of memory, and the handle by which another rank finds it.
+#pragma once
+
+#include <unistd.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <type_traits>
+#include <utility>
+
+#include <warpweft/core/foreign_memory.hpp>
+#include <warpweft/core/system.hpp>
+#include <warpweft/platform/process.hpp>
+#include <warpweft/platform/shared_file.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::platform {
+
+enum class memory_kind : std::uint8_t { host, device };
+
+/// Only ranks of one family map each other's memory.
+enum class memory_family : std::uint8_t { none, cpu, guarded_cpu, cuda, hip };
+
+/// How another process maps a segment.
+enum class export_method : std::uint8_t { none, shared_file, vendor_ipc };
+
+/// It travels between ranks, so it is the same under every compiler and back end. All zeros never maps.
+struct segment_handle {
+  std::uint64_t host = 0;     // see host_identity
+  std::uint64_t process = 0;  // the directory's token
+  std::uint64_t serial = 0;   // the segment's number in that directory
+  std::uint64_t offset = 0;   // from the start of the file or the vendor's allocation
+  std::uint64_t bytes = 0;
+  shared_file_name file;
+  memory_family family = memory_family::none;
+  memory_kind kind = memory_kind::host;
+  export_method method = export_method::none;
+  std::array<std::uint8_t, 5> unused{};
+  std::array<char, 16> gpu{};  // the PCI address of the GPU that holds it
+  std::array<std::byte, 64> ipc{};
+};
+static_assert(sizeof(segment_handle) == 144 && std::has_unique_object_representations_v<segment_handle>);
+
+class segment;
+
+/// The live segments of a process, so that ranks that are threads can share them.
+struct segment_directory {
+  std::mutex mutex;
+  std::uint64_t token = random_word() | 1U;
+  std::uint64_t last_serial = 0;
+  std::map<std::uint64_t, segment*> live;
+};
+[[gnu::visibility("default")]] inline constinit per_process<segment_directory> segments;
+
+/// Always held by a `std::shared_ptr`, which keeps the memory or the mapping alive.
+class segment : public std::enable_shared_from_this<segment> {
+ public:
+  struct description {
+    std::byte* lanes = nullptr;
+    std::byte* host = nullptr;
+    bool atomics = false;
+    bool borrowed = false;  // it says nothing about how long the memory lives
+    segment_handle handle;  // without the host, the process and the serial number
+    foreign_memory nic;     // without the range
+    std::shared_ptr<void> owner;
+  };
+
+  static std::shared_ptr<segment> make(description facts) {
+    auto made = std::make_shared<segment>(std::move(facts), segments.get());
+    const std::scoped_lock lock(made->directory_->mutex);
+    made->serial_ = ++made->directory_->last_serial;
+    made->directory_->live.emplace(made->serial_, made.get());
+    return made;
+  }
+
+  /// The oldest live segment of this process whose description satisfies `wanted`, or null.
+  template <class Predicate>
+  static std::shared_ptr<segment> find(Predicate wanted) {
+    segment_directory& directory = segments.get();
+    const std::scoped_lock lock(directory.mutex);
+    for (const auto& [serial, candidate] : directory.live) {
+      if (!wanted(candidate->facts_)) continue;
+      if (auto found = candidate->weak_from_this().lock()) return found;
+    }
+    return nullptr;
+  }
+
+  /// The segment that `handle` names, if it is in this process and alive.
+  static std::shared_ptr<segment> find_local(const segment_handle& handle) {
+    segment_directory& directory = segments.get();
+    if (handle.process != directory.token) return nullptr;
+    const std::scoped_lock lock(directory.mutex);
+    const auto found = directory.live.find(handle.serial);
+    return found == directory.live.end() ? nullptr : found->second->weak_from_this().lock();
+  }
+
+  /// The segment that the library allocated or mapped and that `address` points into, or null.
+  static std::shared_ptr<segment> find_around(const void* address) {
+    return find([address](const description& facts) {
+      return !facts.borrowed && distance(facts.lanes, address) < facts.handle.bytes;
+    });
+  }
+
+  /// For `make` only.
+  segment(description facts, segment_directory& directory) : facts_(std::move(facts)), directory_(&directory) {}
+  segment(const segment&) = delete;
+  segment(segment&&) = delete;
+  segment& operator=(const segment&) = delete;
+  segment& operator=(segment&&) = delete;
+  ~segment() {
+    const std::scoped_lock lock(directory_->mutex);
+    directory_->live.erase(serial_);
+  }
+
+  /// The address that kernels use.
+  [[nodiscard]] std::byte* lanes() const { return facts_.lanes; }
+  /// The address that the CPU uses; null if it cannot touch this memory.
+  [[nodiscard]] std::byte* host() const { return facts_.host; }
+  [[nodiscard]] std::size_t size() const { return facts_.handle.bytes; }
+  [[nodiscard]] memory_kind kind() const { return facts_.handle.kind; }
+  /// Whether this rank's kernels can do atomics on it that are atomic with every other rank's.
+  [[nodiscard]] bool atomics() const { return facts_.atomics; }
+  [[nodiscard]] const description& facts() const { return facts_; }
+
+  [[nodiscard]] segment_handle handle() const {
+    segment_handle out = facts_.handle;
+    out.host = host_identity();
+    out.process = directory_->token;
+    out.serial = serial_;
+    return out;
+  }
+
+  /// For registration with a NIC. The segment owns the dma-buf descriptor, if there is one.
+  [[nodiscard]] foreign_memory for_nic() const {
+    foreign_memory out = facts_.nic;
+    out.data = host() != nullptr ? host() : lanes();
+    out.bytes = size();
+    return out;
+  }
+
+  void check_range(std::size_t offset, std::size_t bytes) const {
+    if (offset > size() || bytes > size() - offset) {
+      throw_error(status::out_of_bounds, "%zu bytes at offset %zu run past the end of an allocation of %zu bytes",
+                  bytes, offset, size());
+    }
+  }
+
+  /// Describes the `bytes` at `first`, and keeps this segment alive. Throws if they run past its end.
+  [[nodiscard]] description part(const void* first, std::size_t bytes) {
+    const std::size_t offset = distance(lanes(), first);
+    check_range(offset, bytes);
+    description out = facts_;
+    out.lanes += offset;
+    if (out.host != nullptr) out.host += offset;
+    out.borrowed = true;
+    out.handle.offset += offset;
+    out.handle.bytes = bytes;
+    out.nic.dmabuf_offset += offset;
+    out.owner = shared_from_this();
+    return out;
+  }
+
+  /// Huge if `to` is below `from`, so that one comparison checks both ends of a range.
+  static std::size_t distance(const void* from, const void* to) {
+    return reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from);
+  }
+
+ private:
+  description facts_;
+  segment_directory* directory_;
+  std::uint64_t serial_ = 0;
+};
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::platform

@@ -1,0 +1,86 @@
+// Streams: queues of kernels and copies that run in order.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <type_traits>
+#include <utility>
+
+#include <warpweft/platform/back_end.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI {
+
+/// A `cudaStream_t`, a `hipStream_t`, or a pointer to the CPU back end's queue. Null is the default stream.
+using native_stream = detail::platform::native_stream;
+
+/// Names a stream without owning it.
+class stream_view {
+ public:
+  explicit stream_view(native_stream native) : native_(native) {}
+
+  [[nodiscard]] native_stream native() const { return native_; }
+
+  /// Waits for everything enqueued so far. Throws if a kernel could not start, or crashed.
+  void synchronize() const { detail::platform::synchronize_stream(native_); }
+
+ private:
+  native_stream native_;
+};
+
+class stream {
+ public:
+  /// A new stream on the calling thread's current device. It never waits for the default stream.
+  stream() : native_(detail::platform::create_stream()), owned_(true) {}
+
+  /// Borrows `native`, which must outlive it. Null is the default stream.
+  explicit stream(native_stream native) : native_(native) {}
+
+  stream(stream&& other) noexcept
+      : native_(std::exchange(other.native_, nullptr)), owned_(std::exchange(other.owned_, false)) {}
+  stream& operator=(stream&& other) noexcept {
+    stream old(std::move(other));
+    std::swap(native_, old.native_);
+    std::swap(owned_, old.owned_);
+    return *this;
+  }
+  stream(const stream&) = delete;
+  stream& operator=(const stream&) = delete;
+
+  /// An owned stream waits for its work. On the CPU, during unwinding, it first ends its kernels' waits for peers.
+  ~stream() {
+    if (owned_) detail::platform::destroy_stream(native_, std::uncaught_exceptions() > exceptions_at_birth_);
+  }
+
+  [[nodiscard]] native_stream native() const { return native_; }
+  [[nodiscard]] stream_view view() const { return stream_view(native_); }
+  operator stream_view() const { return view(); }  // NOLINT(*-explicit-*): as std::string converts to its view
+
+  /// Waits for everything enqueued so far. Throws if a kernel could not start, or crashed.
+  void synchronize() const { view().synchronize(); }
+
+ private:
+  native_stream native_;
+  bool owned_ = false;
+  int exceptions_at_birth_ = std::uncaught_exceptions();
+};
+
+/// Copies `count` elements in stream order, between host and device memory in any direction. Both ranges must stay
+/// valid until the stream has reached the copy. It can be captured in a graph.
+template <class T>
+void copy(stream_view on, T* dst, const std::type_identity_t<T>* src, std::size_t count) {
+  static_assert(std::is_trivially_copyable_v<T>, "warpweft: copy needs a trivially copyable element type");
+  constexpr std::size_t element = sizeof(T);  // NOLINT(bugprone-sizeof-expression): T may be a pointer
+  if (count == 0) return;
+  if (dst == nullptr || src == nullptr) {
+    detail::throw_error(status::invalid_argument, "copy: the %s of %zu elements is null",
+                        dst == nullptr ? "destination" : "source", count);
+  }
+  if (count > PTRDIFF_MAX / element) {
+    detail::throw_error(status::invalid_argument, "copy: %zu elements of %zu bytes exceed the address space", count,
+                        element);
+  }
+  detail::platform::enqueue_copy(on.native(), static_cast<void*>(dst), static_cast<const void*>(src), count * element);
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI

@@ -1,0 +1,60 @@
+// What the kernel side of every back end has in common.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+
+#include <warpweft/core/config.hpp>
+
+// Before a loop. GPU compilers unroll eagerly, and a kernel pays for its widest loop in registers everywhere.
+#if WARPWEFT_DEVICE_PASS
+#define WARPWEFT_NO_UNROLL _Pragma("unroll 1")
+#else
+#define WARPWEFT_NO_UNROLL
+#endif
+
+namespace warpweft::inline WARPWEFT_ABI {
+
+/// The calling lane alone. It has the members of every group, so that one template serves at every scope.
+class thread_group {
+ public:
+  [[nodiscard]] WARPWEFT_DEVICE static constexpr int rank() { return 0; }
+  [[nodiscard]] WARPWEFT_DEVICE static constexpr int size() { return 1; }
+  WARPWEFT_DEVICE static void sync() {}
+
+  template <class T>
+  WARPWEFT_DEVICE static T broadcast(T value, int /*lane*/) {
+    return value;
+  }
+
+  template <class T, class Op>
+  WARPWEFT_DEVICE static T reduce(T value, Op /*op*/) {
+    return value;
+  }
+};
+
+WARPWEFT_DEVICE inline thread_group this_thread() { return {}; }
+
+class warp_group;
+class block_group;
+
+namespace detail::platform {
+
+/// Who must see an access: the lanes of this GPU, or also the host, NICs and other GPUs.
+enum class scope : std::uint8_t { device, system };
+
+/// The widest access that every back end makes in one instruction.
+struct alignas(16) chunk {
+  std::uint32_t x, y, z, w;
+};
+
+template <class G>
+concept own_group = std::same_as<G, thread_group> || std::same_as<G, warp_group> || std::same_as<G, block_group>;
+
+/// A parameter that converts to `T` and takes no part in deducing it.
+template <class T>
+using convert_to = std::type_identity_t<T>;
+
+}  // namespace detail::platform
+}  // namespace warpweft::inline WARPWEFT_ABI
