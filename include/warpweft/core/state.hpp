@@ -1,0 +1,116 @@
+// The memory that a world's kernels share with each other (on the device) and with the proxy (pinned, on the host).
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <warpweft/core/fault.hpp>
+#include <warpweft/core/limits.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail {
+
+/// Plain pointers reach the network through pinned staging slots. There are three sizes, so that many small
+/// operations can be in flight without each holding a large slot.
+struct staging_class {
+  std::uint32_t index;
+  std::uint32_t slot_bytes;
+  std::uint32_t slots;       // a power of two
+  std::uint32_t first_slot;  // in channel_state::slots
+  std::uint32_t offset;      // in the channel's staging memory
+};
+
+inline constexpr std::uint32_t staging_classes = 3;
+inline constexpr std::uint32_t largest_staging_slot = 128 << 10;
+
+WARPWEFT_HOST_DEVICE constexpr staging_class staging_class_for(std::uint64_t bytes) {
+  if (bytes <= 256) return {0, 256, 128, 0, 0};
+  if (bytes <= (8 << 10)) return {1, 8 << 10, 64, 128, 32 << 10};
+  return {2, largest_staging_slot, 8, 192, 544 << 10};
+}
+
+inline constexpr std::uint32_t staging_slots = 200;
+inline constexpr std::uint32_t staging_bytes = 1568 << 10;  // for each channel
+inline constexpr std::uint32_t staging_window = 0;          // the first window of every world
+
+static_assert(staging_class_for(largest_staging_slot).first_slot + 8 == staging_slots);
+static_assert(staging_class_for(largest_staging_slot).offset + 8 * largest_staging_slot == staging_bytes);
+
+struct staging_slot_state {
+  std::uint64_t turn;        // the ticket that may use the slot next
+  std::uint64_t busy_until;  // the proxy has done with the slot once `finished` gets here
+};
+
+/// How far the proxy has come with a ring. Each is the first position that is not yet so.
+struct ring_progress {
+  std::uint64_t consumed;  // read, so the slot can be written again
+  std::uint64_t finished;  // done with its local memory
+  std::uint64_t quieted;   // complete and visible at its target
+};
+
+/// Device memory. Every read-modify-write of the producers happens here, never across PCIe.
+struct alignas(128) channel_state {
+  std::uint64_t tail;  // the next ring position to reserve
+  std::uint64_t tickets[staging_classes];
+  alignas(128) ring_progress seen;  // what some lane last read from the host; it may lag, never lead
+  std::uint64_t detours;            // operations that took the ring to a peer that also has a direct route
+  std::uint64_t detours_settled;    // how many of them a quiet has completed
+  alignas(128) std::uint32_t grid_arrivals;
+  std::uint32_t grid_round;
+  staging_slot_state slots[staging_slots];
+};
+
+enum class assistance : std::uint8_t {
+  poll,  // a lane is waiting
+  send,  // a lane has queued something that a peer may be waiting for
+};
+
+/// Pinned host memory. Each word has one writing side.
+struct alignas(128) mailbox {
+  std::uint32_t failure;  // host to kernels: the world's first failure
+
+  // Lets a CPU lane drive the proxy's engine. It returns whether anything happened.
+  bool (*assist)(void* proxy, int channel, assistance);
+  void* proxy;
+  std::uint32_t deferred;  // the proxy put off an `assistance::send`, hoping for a fuller frame
+  bool networked;          // some peer has no direct route
+  bool crowded;            // more busy threads than cores
+
+  alignas(128) fault_record fault;  // kernels to host
+
+  struct alignas(128) channel_progress : ring_progress {};
+  channel_progress progress[max_channels];  // proxy to kernels
+};
+
+/// One rank's part of a window, as another rank's kernels see it.
+struct alignas(16) peer_entry {
+  static constexpr std::uint64_t near_bit = std::uint64_t{1} << 63U;
+
+  std::byte* direct;     // null if this part is reached through the ring
+  std::uint64_t extent;  // elements; near_bit if some window or signal of that rank is reached directly
+
+  [[nodiscard]] WARPWEFT_HOST_DEVICE constexpr std::uint64_t count() const { return extent & ~near_bit; }
+  [[nodiscard]] WARPWEFT_HOST_DEVICE constexpr bool near() const { return (extent & near_bit) != 0; }
+};
+
+/// A window of the whole world, for code that has only a pointer into it. Its place in the directory is the same on
+/// every rank.
+struct directory_entry {
+  std::byte* data;
+  std::uint64_t bytes;  // 0 if the place is free
+  const peer_entry* peers;
+  std::uint32_t id;
+  std::uint32_t element_bytes;  // the unit of the counts in `peers`
+};
+
+inline constexpr std::uint32_t directory_places = 256;  // further windows work, but count as plain memory
+
+/// Device memory.
+struct alignas(128) world_state {
+  std::uint32_t failure;  // the first status that a lane raised or saw, so that checking it reads no host memory
+  std::uint32_t places_used;
+  alignas(128) directory_entry directory[directory_places];
+};
+
+static_assert(sizeof(channel_state) == 3584 && sizeof(mailbox) == 256 + 128 * max_channels && sizeof(peer_entry) == 16);
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail

@@ -1,0 +1,16 @@
+// The kernel side of warpweft. It needs no libfabric header.
+#pragma once
+
+#include <warpweft/core/signal_view.hpp>
+#include <warpweft/core/status.hpp>
+#include <warpweft/core/window_view.hpp>
+#include <warpweft/core/world_view.hpp>
+#include <warpweft/device/atomic.hpp>
+#include <warpweft/device/get.hpp>
+#include <warpweft/device/grid_sync.hpp>
+#include <warpweft/device/ordering.hpp>
+#include <warpweft/device/put.hpp>
+#include <warpweft/device/put_strided.hpp>
+#include <warpweft/device/signal.hpp>
+#include <warpweft/device/wait.hpp>
+#include <warpweft/platform/lanes.hpp>

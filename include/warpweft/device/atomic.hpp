@@ -1,0 +1,123 @@
+// Atomics on a word of a window that was made with `window_options{.atomics = true}`.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+
+#include <warpweft/device/checks.hpp>
+#include <warpweft/device/staging.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI {
+
+/// What atomics work on.
+template <class T>
+concept atomic_integer = element<T> && std::integral<T> && (sizeof(T) == 4 || sizeof(T) == 8);
+
+namespace detail {
+
+template <class T>
+using atomic_word = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
+
+WARPWEFT_DEVICE WARPWEFT_INLINE status check_atomic(const world_handle& world, call during,
+                                                    const remote_handle& remote) {
+  if (const status checked = check_remote(world, during, remote, 1); checked != status::ok) return checked;
+  if (remote.atomics != atomic_agent::none) return status::ok;
+  return fail_with(world, {status::invalid_argument, during, problem::no_atomics, remote.peer, remote.id});
+}
+
+/// The leader has the owner's proxy apply an atomic. The operands go, and the old value comes back, through staging.
+WARPWEFT_DEVICE inline result<std::uint64_t> fetch_by_proxy(const world_handle& world, call during,
+                                                            const remote_handle& remote, atomic_kind kind,
+                                                            unsigned size, std::uint64_t value,
+                                                            std::uint64_t expected) {
+  constexpr std::size_t bytes = 2 * sizeof(std::uint64_t);
+  std::uint64_t old = 0;
+  const status outcome =
+      with_staging_slot(this_thread(), world, during, remote.peer, bytes, [&](const staging_slot& slot) {
+        auto* operands = reinterpret_cast<std::uint64_t*>(slot.data);
+        platform::store_pair(operands, value, expected);
+        platform::release<scope::system>();  // covers the operands; pairs with the proxy's acquire of the descriptor
+        const descriptor item = descriptor::transfer(command::atomic_fetch, address_of(remote, size), staging_window,
+                                                     slot.offset, bytes, atomic_code(kind, size));
+        const result<std::uint64_t> pushed = submit(world, during, remote, {item});
+        if (pushed.status != status::ok) return pushed.status;
+        const status waited = await_proxy(world, during, remote.peer, world.progress().finished, pushed.value);
+        if (waited != status::ok) return waited;
+        old = platform::load<scope::system>(operands);
+        slot.give_back(pushed.value);
+        return status::ok;
+      });
+  return {old, outcome};
+}
+
+template <atomic_kind Kind, class Who, class T>
+WARPWEFT_DEVICE result<T> fetch(const Who& who, const world_view& world, call during, const remote_ref<T>& target,
+                                T operand, T comparand = {}) {
+  const auto& handle = access::handle(world);
+  const auto& remote = access::handle(target);
+  const auto value = static_cast<atomic_word<T>>(operand);
+  const auto expected = static_cast<atomic_word<T>>(comparand);
+  return lead(platform::adapt(who), [&]() -> result<T> {
+    if (const status checked = check_atomic(handle, during, remote); checked != status::ok) return {T{}, checked};
+    if (remote.atomics == atomic_agent::proxy) {
+      const result<std::uint64_t> old = fetch_by_proxy(handle, during, remote, Kind, sizeof(T), value, expected);
+      return {static_cast<T>(old.value), old.status};
+    }
+    auto* word = reinterpret_cast<atomic_word<T>*>(mapped_address(remote, sizeof(T)));
+    if constexpr (Kind == atomic_kind::add) {
+      return {static_cast<T>(platform::fetch_add<scope::system>(word, value)), status::ok};
+    } else if constexpr (Kind == atomic_kind::exchange) {
+      return {static_cast<T>(platform::exchange<scope::system>(word, value)), status::ok};
+    } else {
+      return {static_cast<T>(platform::compare_exchange<scope::system>(word, expected, value)), status::ok};
+    }
+  });
+}
+
+}  // namespace detail
+
+/// Adds `value`. It is on its way on return, and completes as a put does.
+template <group Who, atomic_integer T>
+WARPWEFT_DEVICE status atomic_add(const Who& who, const world_view& world, const remote_ref<T>& target,
+                                  std::type_identity_t<T> value) {
+  using namespace detail;
+  const auto& handle = access::handle(world);
+  const auto& remote = access::handle(target);
+  const auto amount = static_cast<atomic_word<T>>(value);
+  return lead(platform::adapt(who), [&] {
+    if (const status checked = check_atomic(handle, call::atomic_add, remote); checked != status::ok) return checked;
+    if (remote.atomics == atomic_agent::proxy) {
+      const descriptor item = descriptor::immediate(command::atomic_add, address_of(remote, sizeof(T)), amount,
+                                                    atomic_code(atomic_kind::add, sizeof(T)));
+      return submit(handle, call::atomic_add, remote, {item}).status;
+    }
+    platform::fetch_add<scope::system>(reinterpret_cast<atomic_word<T>*>(mapped_address(remote, sizeof(T))), amount);
+    platform::drain();  // another warp may be the one that signals
+    return status::ok;
+  });
+}
+
+/// Adds `value` and returns the old value. Like all atomics it orders nothing else: use `fence` or `quiet` for that.
+template <group Who, atomic_integer T>
+WARPWEFT_DEVICE result<T> atomic_fetch_add(const Who& who, const world_view& world, const remote_ref<T>& target,
+                                           std::type_identity_t<T> value) {
+  return detail::fetch<detail::atomic_kind::add>(who, world, detail::call::atomic_fetch_add, target, value);
+}
+
+/// Stores `value` and returns the old value.
+template <group Who, atomic_integer T>
+WARPWEFT_DEVICE result<T> atomic_exchange(const Who& who, const world_view& world, const remote_ref<T>& target,
+                                          std::type_identity_t<T> value) {
+  return detail::fetch<detail::atomic_kind::exchange>(who, world, detail::call::atomic_exchange, target, value);
+}
+
+/// Stores `value` if the word holds `expected`, and returns the old value.
+template <group Who, atomic_integer T>
+WARPWEFT_DEVICE result<T> atomic_compare_exchange(const Who& who, const world_view& world, const remote_ref<T>& target,
+                                                  std::type_identity_t<T> expected, std::type_identity_t<T> value) {
+  return detail::fetch<detail::atomic_kind::compare_exchange>(who, world, detail::call::atomic_compare_exchange, target,
+                                                              value, expected);
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI

@@ -1,0 +1,38 @@
+// Reading a peer's window. The peer takes no part.
+#pragma once
+
+#include <cstddef>
+#include <type_traits>
+
+#include <warpweft/device/transfer.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI {
+namespace detail {
+
+template <class Who, class T, class Target>
+WARPWEFT_DEVICE WARPWEFT_INLINE status get_range(const Who& who, const world_view& world, call during,
+                                                 const Target& target, const remote_ref<T>& from, std::size_t count) {
+  const auto lanes = platform::adapt(who);
+  const auto& handle = access::handle(world);
+  const auto& remote = access::handle(from);
+  const status checked = enter_transfer(lanes, handle, during, remote, target, count, sizeof(T), no_notification{});
+  return checked != status::ok ? checked : get_checked(lanes, handle, during, target, remote, count, sizeof(T));
+}
+
+}  // namespace detail
+
+/// Reads `count` elements into any memory that the calling lanes can address. On return `target` holds them.
+template <group Who, element T>
+WARPWEFT_DEVICE WARPWEFT_INLINE status get(const Who& who, const world_view& world, std::type_identity_t<T>* target,
+                                           const remote_ref<T>& from, std::size_t count) {
+  return detail::get_range(who, world, detail::call::get, reinterpret_cast<std::byte*>(target), from, count);
+}
+
+/// Starts a read into a window, with no copy. `target` holds the data after `flush_local`.
+template <group Who, element T>
+WARPWEFT_DEVICE WARPWEFT_INLINE status get_async(const Who& who, const world_view& world, const local_ref<T>& target,
+                                                 const remote_ref<T>& from, std::size_t count) {
+  return detail::get_range(who, world, detail::call::get_async, detail::access::handle(target), from, count);
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI

@@ -1,0 +1,39 @@
+// A group acts once: its first lane decides and the others hear the outcome, so lanes never part around a barrier.
+#pragma once
+
+#include <type_traits>
+
+#include <warpweft/platform/lanes.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail {
+
+/// A barrier after which a release by any member covers every member's earlier stores.
+template <class Group>
+WARPWEFT_DEVICE WARPWEFT_INLINE void gather(const Group& lanes) {
+  if constexpr (!std::is_same_v<Group, thread_group>) {
+    platform::drain();
+    lanes.sync();
+  }
+}
+
+/// The leader's `value`. What the leader acquired is visible to every member afterwards.
+template <class Group, class T>
+WARPWEFT_DEVICE WARPWEFT_INLINE T share(const Group& lanes, const T& value) {
+  // A block's broadcast goes through a barrier, but a shuffle orders no memory.
+  if constexpr (!std::is_same_v<Group, block_group>) lanes.sync();
+  return lanes.broadcast(value, 0);
+}
+
+/// Runs `act` on the leader once every member has arrived, and gives its result to all.
+template <class Group, class Act>
+WARPWEFT_DEVICE WARPWEFT_INLINE auto lead(const Group& lanes, const Act& act) {
+  gather(lanes);
+  decltype(act()) outcome{};
+  if (lanes.rank() == 0) outcome = act();
+  return share(lanes, outcome);
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail
+
+// Marks the lambdas that `lead` runs. Left to itself, g++ keeps them out of line, which triples a small put's cost.
+#define WARPWEFT_INLINE_LAMBDA __attribute__((always_inline))

@@ -1,0 +1,78 @@
+// Completing and ordering a channel's operations.
+#pragma once
+
+#include <cstdint>
+
+#include <warpweft/device/checks.hpp>
+#include <warpweft/device/leader.hpp>
+#include <warpweft/device/ring.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI {
+namespace detail {
+
+/// Whether everything that has entered the ring is known to be complete, as it always is on the direct route.
+WARPWEFT_DEVICE WARPWEFT_INLINE bool ring_is_quiet(const world_handle& world) {
+  const channel_state& queue = world.queue();
+  // The acquire pairs with the release of the lane that saw the quiet end, and so with the proxy.
+  return platform::load_acquire<scope::system>(&queue.seen.quieted) == platform::load<scope::device>(&queue.tail);
+}
+
+/// The leader's part of `quiet`.
+WARPWEFT_DEVICE inline status quiet_channel(const world_handle& world, call during) {
+  platform::fence_system();  // completes the direct route's stores
+  channel_state& queue = world.queue();
+  const std::uint64_t detours = platform::load_acquire<scope::device>(&queue.detours);  // pairs with submit's release
+  if (!ring_is_quiet(world)) {
+    const result<std::uint64_t> pushed = push(world, during, -1, {descriptor::control(command::quiet)});
+    if (pushed.status != status::ok) return pushed.status;
+    const status waited = await_proxy(world, during, -1, world.progress().quieted, pushed.value);
+    if (waited != status::ok) return waited;
+    platform::release<scope::device>();  // pairs with ring_is_quiet
+    platform::store<scope::device>(&queue.seen.quieted, pushed.value);
+  }
+  platform::store<scope::device>(&queue.detours_settled, detours);
+  return status::ok;
+}
+
+}  // namespace detail
+
+/// Returns once the earlier `_async` calls on this channel are done with their local memory: sources can be reused,
+/// and gets have arrived. It says nothing about what peers see.
+template <group Who>
+WARPWEFT_DEVICE status flush_local(const Who& who, const world_view& world) {
+  using namespace detail;
+  const auto& handle = access::handle(world);
+  return lead(platform::adapt(who), [&] {
+    const status checked = check_world(handle, call::flush_local);
+    if (checked != status::ok || ring_is_quiet(handle)) return checked;
+    return await_proxy(handle, call::flush_local, -1, handle.progress().finished,
+                       platform::load<scope::device>(&handle.queue().tail));
+  });
+}
+
+/// Earlier puts, atomics and signals on this channel to a peer land before later ones to that peer.
+template <group Who>
+WARPWEFT_DEVICE status fence(const Who& who, const world_view& world) {
+  using namespace detail;
+  const auto& handle = access::handle(world);
+  return lead(platform::adapt(who), [&] {
+    if (const status checked = check_world(handle, call::fence); checked != status::ok) return checked;
+    if (on_detour(handle)) return quiet_channel(handle, call::fence);  // a later store would overtake the ring
+    platform::release<scope::system>();  // orders the direct route's stores, before later stores and descriptors
+    if (ring_is_quiet(handle)) return status::ok;
+    return push(handle, call::fence, -1, {descriptor::control(command::fence)}).status;
+  });
+}
+
+/// Returns once everything earlier on this channel is complete, and visible at its target.
+template <group Who>
+WARPWEFT_DEVICE status quiet(const Who& who, const world_view& world) {
+  using namespace detail;
+  const auto& handle = access::handle(world);
+  return lead(platform::adapt(who), [&] {
+    const status checked = check_world(handle, call::quiet);
+    return checked != status::ok ? checked : quiet_channel(handle, call::quiet);
+  });
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI

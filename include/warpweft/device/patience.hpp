@@ -1,0 +1,68 @@
+// What every spin does between two polls: watch for failure, keep the deadline, and on a CPU help the proxy.
+#pragma once
+
+#include <cstdint>
+
+#include <warpweft/device/failure.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail {
+
+/// Lets a CPU lane drive the proxy's engine, which saves a hand-over between threads. True if anything happened.
+WARPWEFT_DEVICE WARPWEFT_INLINE bool assist([[maybe_unused]] const world_handle& world,
+                                            [[maybe_unused]] assistance reason) {
+#if !WARPWEFT_GPU_COMPILER
+  const mailbox& host = *world.host;
+  if (host.assist != nullptr && platform::may_call_host()) return host.assist(host.proxy, world.channel, reason);
+#endif
+  return false;
+}
+
+/// A wait ends a burst of operations, so what the proxy held back for a fuller frame goes now.
+WARPWEFT_DEVICE WARPWEFT_INLINE void end_burst([[maybe_unused]] const world_handle& world) {
+#if !WARPWEFT_GPU_COMPILER
+  if (platform::load<scope::system>(&world.host->deferred) != 0) assist(world, assistance::poll);
+#endif
+}
+
+/// What a spin waits for. A CPU lane that waits for a mapped peer seldom asks the network, which costs a system call.
+enum class awaiting : std::uint8_t { proxy, peer };
+
+/// The state of one wait by one lane.
+class patience {
+ public:
+  /// Call it after each poll that failed. `ok` means poll again. `expired` is the fault to raise at the deadline.
+  WARPWEFT_DEVICE WARPWEFT_INLINE status endure(const world_handle& world, awaiting what, const fault& expired) {
+    pause(world, what);
+    if (++spins_ % watch_interval != 0) return status::ok;
+    if (const status failure = current_failure(world); failure != status::ok) return failure;
+    if (platform::cancelled()) return fail_with(world, {status::aborted, expired.during, problem::cancelled});
+    const std::uint64_t now = platform::clock();
+    if (began_ == 0) began_ = now;  // a short wait never reads the clock
+    if (now - began_ > world.timeout_ticks) return fail_with(world, expired);
+    return status::ok;
+  }
+
+  /// The pause alone, for a caller that keeps no deadline.
+  WARPWEFT_DEVICE WARPWEFT_INLINE void pause([[maybe_unused]] const world_handle& world,
+                                             [[maybe_unused]] awaiting what) {
+#if WARPWEFT_GPU_COMPILER
+    platform::relax(spins_, false);
+#else
+    const bool ask = what == awaiting::proxy || world.host->networked || spins_ % 256 == 255;
+    if (ask && assist(world, assistance::poll)) {
+      active_at_ = spins_;  // traffic is flowing: do not back off
+    } else {
+      platform::relax(spins_ - active_at_, world.host->crowded);
+    }
+#endif
+  }
+
+ private:
+  static constexpr std::uint32_t watch_interval = 32;
+
+  std::uint64_t began_ = 0;
+  std::uint32_t spins_ = 0;
+  [[maybe_unused]] std::uint32_t active_at_ = 0;
+};
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail

@@ -1,0 +1,101 @@
+// Writing to a peer's window. The peer may read the data once a signal or a quiet that covers it has been observed.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include <warpweft/device/transfer.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI {
+namespace detail {
+
+template <class Who, class T, class Source, class Note>
+WARPWEFT_DEVICE WARPWEFT_INLINE status put_range(const Who& who, const world_view& world, call during,
+                                                 const remote_ref<T>& to, const Source& source, std::size_t count,
+                                                 const Note& note) {
+  const auto lanes = platform::adapt(who);
+  const auto& handle = access::handle(world);
+  const auto& remote = access::handle(to);
+  const status checked = enter_transfer(lanes, handle, during, remote, source, count, sizeof(T), note);
+  return checked != status::ok ? checked : put_checked(lanes, handle, during, remote, source, count, sizeof(T), note);
+}
+
+/// Stores an element with one instruction where its alignment allows, so that a reader never sees half of it.
+template <class T>
+WARPWEFT_DEVICE WARPWEFT_INLINE void store_element(std::byte* target, std::uint64_t bits) {
+  using word = std::conditional_t<alignof(T) == 8, std::uint64_t,
+                                  std::conditional_t<alignof(T) == 4, std::uint32_t,
+                                                     std::conditional_t<alignof(T) == 2, std::uint16_t, std::uint8_t>>>;
+  for (std::size_t i = 0; i < sizeof(T) / sizeof(word); ++i) {
+    platform::store<scope::system>(reinterpret_cast<word*>(target) + i,
+                                   static_cast<word>(bits >> (8 * sizeof(word) * i)));
+  }
+}
+
+/// Out of line on a CPU, so that a loop of direct puts stays a handful of instructions.
+WARPWEFT_DEVICE inline status queue_value(const world_handle& world, const remote_handle& remote, std::uint64_t bits,
+                                          unsigned size) {
+  const descriptor item = descriptor::immediate(command::put_value, address_of(remote, size), bits, size);
+  return submit(world, call::put_value, remote, {item}).status;
+}
+
+}  // namespace detail
+
+/// Writes `count` elements from any memory that the calling lanes can address. On return `source` can be reused.
+template <group Who, element T>
+WARPWEFT_DEVICE WARPWEFT_INLINE status put(const Who& who, const world_view& world, const remote_ref<T>& to,
+                                           const std::type_identity_t<T>* source, std::size_t count) {
+  return detail::put_range(who, world, detail::call::put, to, reinterpret_cast<const std::byte*>(source), count,
+                           detail::no_notification{});
+}
+
+/// Starts a write from a window, with no copy. `source` can be reused after `flush_local`.
+template <group Who, element T>
+WARPWEFT_DEVICE WARPWEFT_INLINE status put_async(const Who& who, const world_view& world, const remote_ref<T>& to,
+                                                 const local_ref<T>& source, std::size_t count) {
+  return detail::put_range(who, world, detail::call::put_async, to, detail::access::handle(source), count,
+                           detail::no_notification{});
+}
+
+/// `put`, then `signal_add` on the same peer. `count` may be 0.
+template <group Who, element T>
+WARPWEFT_DEVICE WARPWEFT_INLINE status put_signal(const Who& who, const world_view& world, const remote_ref<T>& to,
+                                                  const std::type_identity_t<T>* source, std::size_t count,
+                                                  const signal_ref& signal, std::uint64_t add = 1) {
+  return detail::put_range(who, world, detail::call::put_signal, to, reinterpret_cast<const std::byte*>(source), count,
+                           detail::notification(to.peer(), signal, add));
+}
+
+/// `put_async`, then `signal_add` on the same peer. `count` may be 0.
+template <group Who, element T>
+WARPWEFT_DEVICE WARPWEFT_INLINE status put_signal_async(const Who& who, const world_view& world,
+                                                        const remote_ref<T>& to, const local_ref<T>& source,
+                                                        std::size_t count, const signal_ref& signal,
+                                                        std::uint64_t add = 1) {
+  return detail::put_range(who, world, detail::call::put_signal_async, to, detail::access::handle(source), count,
+                           detail::notification(to.peer(), signal, add));
+}
+
+/// Writes one element of up to 8 bytes, converted from `value`. It is the cheapest put: it needs no fence.
+template <group Who, element T, class Value = T>
+  requires(sizeof(T) <= sizeof(std::uint64_t) && std::is_constructible_v<T, const Value&>)
+WARPWEFT_DEVICE WARPWEFT_INLINE status put_value(const Who& who, const world_view& world, const remote_ref<T>& to,
+                                                 const Value& value) {
+  using namespace detail;
+  const auto& handle = access::handle(world);
+  const auto& remote = access::handle(to);
+  const auto converted = static_cast<T>(value);
+  std::uint64_t bits = 0;
+  __builtin_memcpy(&bits, &converted, sizeof converted);
+  return lead(platform::adapt(who), [&]() WARPWEFT_INLINE_LAMBDA {
+    if (const status checked = check_remote(handle, call::put_value, remote, 1); checked != status::ok) return checked;
+    std::byte* mapped = mapped_address(remote, sizeof(T));
+    if (mapped == nullptr) return queue_value(handle, remote_handle{remote}, bits, sizeof(T));
+    store_element<T>(mapped, bits);
+    platform::drain();  // another warp may be the one that signals
+    return status::ok;
+  });
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI

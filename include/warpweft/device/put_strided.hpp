@@ -1,0 +1,120 @@
+// Writing evenly spaced runs, such as a tile or a column.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include <warpweft/device/transfer.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI {
+namespace detail {
+
+/// Whether the runs, with `stride` between their starts, end within `size` elements. It cannot overflow.
+WARPWEFT_DEVICE inline bool runs_fit(const strided& shape, std::size_t stride, std::uint64_t size) {
+  return shape.run <= size && (stride == 0 || shape.runs - 1 <= (size - shape.run) / stride);
+}
+
+WARPWEFT_DEVICE inline status check_strided(const world_handle& world, const remote_handle& remote,
+                                            const std::byte* source, const strided& shape, std::size_t size) {
+  constexpr call during = call::put_strided;
+  const std::size_t first_run = shape.runs == 0 ? 0 : shape.run;
+  if (const status checked = check_remote(world, during, remote, first_run); checked != status::ok) return checked;
+  if (const status checked = check_local(world, during, source, first_run); checked != status::ok) return checked;
+  if (first_run == 0) return status::ok;
+
+  const auto bad_stride = [&](std::size_t stride) {
+    return fail_with(world, {status::invalid_argument, during, problem::bad_strides, remote.peer, remote.id, shape.runs,
+                             shape.run, stride});
+  };
+  const std::uint64_t elements = remote.peers[remote.peer].count();
+  if (!runs_fit(shape, shape.dst_stride, elements - remote.offset)) {
+    return fail_with(world, {status::out_of_bounds, during, problem::strided_range, remote.peer, remote.id,
+                             remote.offset, shape.runs, elements});
+  }
+  if (shape.runs > 1 && shape.dst_stride < shape.run) return bad_stride(shape.dst_stride);
+  constexpr std::uint64_t address_space = std::uint64_t{1} << 57U;
+  return runs_fit(shape, shape.src_stride, address_space / size) ? status::ok : bad_stride(shape.src_stride);
+}
+
+/// Copies runs whose `shape` is in bytes. Short runs go one to a lane, since a group could not share them.
+template <class Group>
+WARPWEFT_DEVICE void copy_runs(const Group& lanes, std::byte* target, const std::byte* source, const strided& shape) {
+  const auto width = static_cast<std::size_t>(lanes.size());
+  if (shape.run >= 4 * width) {
+    for (std::size_t i = 0; i < shape.runs; ++i) {
+      copy_bytes(lanes, target + i * shape.dst_stride, source + i * shape.src_stride, shape.run);
+    }
+    return;
+  }
+  for (auto i = static_cast<std::size_t>(lanes.rank()); i < shape.runs; i += width) {
+    copy_bytes(this_thread(), target + i * shape.dst_stride, source + i * shape.src_stride, shape.run);
+  }
+}
+
+/// Packs runs, whose `shape` is in bytes, into one staging slot and queues a descriptor for each.
+template <class Group>
+WARPWEFT_DEVICE status put_packed_runs(const Group& lanes, const world_handle& world, const remote_handle& remote,
+                                       std::uint64_t offset, const std::byte* source, const strided& shape) {
+  constexpr call during = call::put_strided;
+  return with_staging_slot(lanes, world, during, remote.peer, shape.runs * shape.run, [&](const staging_slot& slot) {
+    copy_runs(lanes, slot.data, source, {shape.runs, shape.run, shape.run, shape.src_stride});
+    return lead(lanes, [&] {
+      platform::release<scope::system>();  // covers the slot; pairs with the proxy's acquire of the descriptors
+      result<std::uint64_t> pushed{0, status::ok};
+      for (std::size_t i = 0; i < shape.runs && pushed.status == status::ok; ++i) {
+        const address to{remote.peer, remote.id, offset + i * shape.dst_stride};
+        pushed =
+            submit(world, during, remote,
+                   {descriptor::transfer(command::put, to, staging_window, slot.offset + i * shape.run, shape.run)});
+      }
+      if (pushed.status == status::ok) slot.give_back(pushed.value);
+      assist(world, assistance::send);
+      return pushed.status;
+    });
+  });
+}
+
+template <class Group>
+WARPWEFT_DEVICE status put_runs(const Group& lanes, const world_handle& world, const remote_handle& remote,
+                                const std::byte* source, const strided& elements, std::size_t size) {
+  const status checked = lead(lanes, [&] { return check_strided(world, remote, source, elements, size); });
+  if (checked != status::ok || elements.runs == 0 || elements.run == 0) return checked;
+
+  strided shape{elements.runs, elements.run * size, elements.dst_stride * size, elements.src_stride * size};
+  if (shape.dst_stride == shape.run && shape.src_stride == shape.run) shape = {1, shape.runs * shape.run, 0, 0};
+  if (std::byte* mapped = mapped_address(remote, size)) {
+    copy_runs(lanes, mapped, source, shape);
+    platform::drain();  // another warp may be the one that signals
+    lanes.sync();
+    return status::ok;
+  }
+
+  const std::size_t packed = largest_staging_slot / shape.run;
+  status outcome = status::ok;
+  for (std::size_t i = 0; i < shape.runs && outcome == status::ok; i += packed > 1 ? packed : 1) {
+    const std::uint64_t offset = remote.offset * size + i * shape.dst_stride;
+    const std::byte* from = source + i * shape.src_stride;
+    if (packed > 1) {
+      const std::size_t runs = shape.runs - i < packed ? shape.runs - i : packed;
+      outcome =
+          put_packed_runs(lanes, world, remote, offset, from, {runs, shape.run, shape.dst_stride, shape.src_stride});
+    } else {
+      outcome = put_staged(lanes, world, call::put_strided, remote, offset, from, shape.run, no_notification{});
+    }
+  }
+  return outcome;
+}
+
+}  // namespace detail
+
+/// As `put`, for `shape.runs` pieces of `shape.run` elements. The pieces must not overlap each other at the target,
+/// nor the source.
+template <group Who, element T>
+WARPWEFT_DEVICE status put_strided(const Who& who, const world_view& world, const remote_ref<T>& to,
+                                   const std::type_identity_t<T>* source, const strided& shape) {
+  return detail::put_runs(detail::platform::adapt(who), detail::access::handle(world), detail::access::handle(to),
+                          reinterpret_cast<const std::byte*>(source), shape, sizeof(T));
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI

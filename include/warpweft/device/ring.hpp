@@ -1,0 +1,105 @@
+// The producer's side of a channel's ring. It does not care who consumes the descriptors.
+#pragma once
+
+#include <cstdint>
+
+#include <warpweft/core/descriptor.hpp>
+#include <warpweft/core/window_view.hpp>
+#include <warpweft/device/patience.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail {
+
+/// Whether the proxy's `stage` has reached `position`. Host memory is read only if the device's copy says no.
+WARPWEFT_DEVICE WARPWEFT_INLINE bool proxy_reached(std::uint64_t& seen, const std::uint64_t& stage,
+                                                   std::uint64_t position) {
+  // Relaxed: the callers only go on to overwrite what the proxy has read, and a store waits for the branch before it.
+  if (reached(platform::load<scope::device>(&seen), position)) [[likely]] {
+    return true;
+  }
+  const std::uint64_t now = platform::load<scope::system>(&stage);
+  platform::store<scope::device>(&seen, now);
+  return reached(now, position);
+}
+
+WARPWEFT_DEVICE WARPWEFT_INLINE void write_slot(const world_handle& world, std::uint64_t position,
+                                                const descriptor& what) {
+  const std::uint64_t tag = descriptor::tag(position, world.ring_shift);
+  descriptor& slot = world.rings[(static_cast<std::uint64_t>(world.channel) << world.ring_shift) +
+                                 low_bits(position, world.ring_shift)];
+  platform::store_pair(&slot.head, what.head | tag, what.offset | tag);
+  platform::store_pair(&slot.first, what.first | tag, what.second | tag);
+}
+
+/// Appends one descriptor, or two in a row, and returns the position after them. The caller releases first if they
+/// name or cover earlier stores.
+template <std::uint32_t Count>
+WARPWEFT_DEVICE WARPWEFT_INLINE result<std::uint64_t> push(const world_handle& world, call during, int peer,
+                                                           const descriptor (&items)[Count]) {
+  channel_state& queue = world.queue();
+  const auto together = platform::convoy::here();
+  const std::uint64_t end = platform::reserve(&queue.tail, Count) + Count;
+  const std::uint64_t needed = end - (std::uint64_t{1} << world.ring_shift);
+
+  // In lock step, a lane that has room must write before its siblings spin, or the proxy would wait for its slot and
+  // they for the proxy. The vote keeps the compiler from moving the write out of the loop.
+  status outcome = status::ok;
+  bool pending = true;
+  patience wait;
+  do {
+    if (!pending) continue;
+    if (proxy_reached(queue.seen.consumed, world.progress().consumed, needed)) [[likely]] {
+      for (std::uint32_t i = 0; i < Count; ++i) write_slot(world, end - Count + i, items[i]);
+      pending = false;
+    } else {
+      outcome = wait.endure(world, awaiting::proxy, {status::timeout, during, problem::awaited_ring, peer});
+      pending = outcome == status::ok;
+    }
+  } while (together.any(pending));
+  return {end, outcome};
+}
+
+/// As `push`, for descriptors that act on `peer`. If that peer also has a direct route, later signals and fences on
+/// this channel must not overtake them by it, so the detour is counted.
+template <std::uint32_t Count>
+WARPWEFT_DEVICE WARPWEFT_INLINE result<std::uint64_t> submit(const world_handle& world, call during,
+                                                             const remote_handle& to,
+                                                             const descriptor (&items)[Count]) {
+  const bool near = to.peers[to.peer].near();
+  const result<std::uint64_t> pushed = push(world, during, to.peer, items);
+  if (near) [[unlikely]] {
+    platform::release<scope::device>();  // pairs with quiet's acquire, which then reserves behind these descriptors
+    platform::fetch_add<scope::device>(&world.queue().detours, std::uint64_t{1});
+  }
+  return pushed;
+}
+
+/// Whether the ring may still hold something for a peer that also has a direct route.
+WARPWEFT_DEVICE WARPWEFT_INLINE bool on_detour(const world_handle& world) {
+  const channel_state& queue = world.queue();
+  return platform::load<scope::device>(&queue.detours) != platform::load<scope::device>(&queue.detours_settled);
+}
+
+/// Waits until the proxy's `stage` has reached `position`. What it did before that is then visible.
+WARPWEFT_DEVICE WARPWEFT_INLINE status await_proxy(const world_handle& world, call during, int peer,
+                                                   const std::uint64_t& stage, std::uint64_t position) {
+  patience wait;
+  while (!reached(platform::load_acquire<scope::system>(&stage), position)) {  // pairs with the proxy's release
+    const status state =
+        wait.endure(world, awaiting::proxy, {status::timeout, during, problem::awaited_completion, peer});
+    if (state != status::ok) return state;
+  }
+  return status::ok;
+}
+
+/// The byte that `remote` names, for elements of `size` bytes.
+WARPWEFT_DEVICE WARPWEFT_INLINE address address_of(const remote_handle& remote, std::size_t size) {
+  return {remote.peer, remote.id, remote.offset * size};
+}
+
+/// The same byte for loads and stores, or null if it is reached through the ring.
+WARPWEFT_DEVICE WARPWEFT_INLINE std::byte* mapped_address(const remote_handle& remote, std::size_t size) {
+  std::byte* base = remote.peers[remote.peer].direct;
+  return base == nullptr ? nullptr : base + remote.offset * size;
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail

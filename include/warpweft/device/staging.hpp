@@ -1,0 +1,67 @@
+// Lends a group a slot of pinned memory, through which it moves a plain pointer's data to or from the network.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <warpweft/device/leader.hpp>
+#include <warpweft/device/ring.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail {
+
+struct staging_slot {
+  std::byte* data;
+  std::uint64_t offset;  // of `data` in the staging window
+  staging_slot_state* state;
+  std::uint64_t next_turn;
+
+  /// Passes the slot on. The next holder first waits until the proxy has finished ring position `busy_until`. The
+  /// leader calls it, after the members' last access.
+  WARPWEFT_DEVICE WARPWEFT_INLINE void give_back(std::uint64_t busy_until) const {
+    platform::store<scope::device>(&state->busy_until, busy_until);
+    platform::release<scope::device>();  // pairs with the next holder's acquire of `turn`
+    platform::store<scope::device>(&state->turn, next_turn);
+  }
+};
+
+/// Runs `use(slot)` on every member with a slot of at least `bytes`, at most `largest_staging_slot`. `use` gives the
+/// slot back and returns one status for all. It may wait for the ring or the proxy, but never for another slot.
+template <class Group, class Use>
+WARPWEFT_DEVICE WARPWEFT_INLINE status with_staging_slot(const Group& lanes, const world_handle& world, call during,
+                                                         int peer, std::size_t bytes, const Use& use) {
+  channel_state& queue = world.queue();
+  const staging_class size = staging_class_for(bytes);
+  const auto together = platform::convoy::here();
+
+  std::uint64_t ticket = 0;
+  if (lanes.rank() == 0) ticket = platform::reserve(&queue.tickets[size.index], 1);
+  ticket = lanes.broadcast(ticket, 0);
+  const auto index = static_cast<std::uint32_t>(ticket & (size.slots - 1));
+  const std::uint64_t offset =
+      static_cast<std::uint64_t>(world.channel) * staging_bytes + size.offset + std::uint64_t{index} * size.slot_bytes;
+  const staging_slot slot{world.staging + offset, offset, &queue.slots[size.first_slot + index], ticket + size.slots};
+
+  // In lock step, a group whose turn has come must use its slot and pass it on while its siblings still wait, for
+  // they may be next in line. Hence the use lies inside the loop, and the vote keeps it there.
+  status outcome = status::ok;
+  bool pending = true;
+  patience wait;
+  do {
+    if (!pending) continue;
+    result<bool> ready{false, status::ok};
+    if (lanes.rank() == 0) {
+      ready.value = platform::load_acquire<scope::device>(&slot.state->turn) == ticket &&  // pairs with give_back
+                    proxy_reached(queue.seen.finished, world.progress().finished,
+                                  platform::load<scope::device>(&slot.state->busy_until));
+      if (!ready.value) {
+        ready.status = wait.endure(world, awaiting::proxy, {status::timeout, during, problem::awaited_staging, peer});
+      }
+    }
+    ready = share(lanes, ready);
+    outcome = ready.value ? use(slot) : ready.status;
+    pending = !ready.value && outcome == status::ok;
+  } while (together.any(pending));
+  return outcome;
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail

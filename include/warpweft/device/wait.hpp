@@ -1,0 +1,160 @@
+// Waiting for this rank's counters.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <warpweft/core/signal_view.hpp>
+#include <warpweft/device/checks.hpp>
+#include <warpweft/device/leader.hpp>
+#include <warpweft/device/patience.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI {
+namespace detail {
+
+/// A counter's value. What the signals in it cover is then visible to the caller.
+WARPWEFT_DEVICE WARPWEFT_INLINE std::uint64_t read_counter(const signal_handle& signals, std::size_t index) {
+  // Pairs with the release before a mapped peer's addition, and with the proxy's.
+  return platform::load_acquire<scope::system>(signals.mapped + index) +
+         platform::load_acquire<scope::system>(signals.proxied + index);
+}
+
+/// The leader waits until the counter is `count` past `base`.
+WARPWEFT_DEVICE WARPWEFT_INLINE status await_counter(const world_handle& world, call during,
+                                                     const counter_handle& counter, std::uint64_t base,
+                                                     std::uint64_t count) {
+  end_burst(world);
+  patience wait;
+  for (;;) {
+    const std::uint64_t value = read_counter(counter.array, counter.index);
+    if (value - base >= count) return status::ok;
+    const status state = wait.endure(
+        world, awaiting::peer,
+        {status::timeout, during, problem::awaited_signal, -1, counter.array.id, counter.index, base + count, value});
+    if (state != status::ok) return state;
+  }
+}
+
+struct smaller_index {
+  WARPWEFT_DEVICE std::size_t operator()(std::size_t one, std::size_t other) const { return one < other ? one : other; }
+};
+
+}  // namespace detail
+
+/// Returns once this rank's counter has reached `value`. What its signals cover is then visible to the whole group.
+template <group Who>
+WARPWEFT_DEVICE WARPWEFT_INLINE status wait_until(const Who& who, const world_view& world, const signal_ref& signal,
+                                                  std::uint64_t value) {
+  using namespace detail;
+  const auto& handle = access::handle(world);
+  const auto& counter = access::handle(signal);
+  return lead(platform::adapt(who), [&]() WARPWEFT_INLINE_LAMBDA {
+    const status checked = check_counters(handle, call::wait_until, counter.array, counter.index, 1);
+    return checked != status::ok ? checked : await_counter(handle, call::wait_until, counter, 0, value);
+  });
+}
+
+/// As `wait_until`, without waiting: says whether the counter has reached `value`.
+template <group Who>
+WARPWEFT_DEVICE WARPWEFT_INLINE result<bool> test(const Who& who, const world_view& world, const signal_ref& signal,
+                                                  std::uint64_t value) {
+  using namespace detail;
+  const auto& handle = access::handle(world);
+  const auto& counter = access::handle(signal);
+  return lead(platform::adapt(who), [&]() WARPWEFT_INLINE_LAMBDA -> result<bool> {
+    const status checked = check_counters(handle, call::test, counter.array, counter.index, 1);
+    if (checked != status::ok) return {false, checked};
+    if (read_counter(counter.array, counter.index) >= value) return {true, status::ok};
+    // The caller may be spinning on this, so it must make progress and see failures as a wait does.
+    patience{}.pause(handle, awaiting::peer);
+    if (platform::cancelled()) return {false, fail_with(handle, {status::aborted, call::test, problem::cancelled})};
+    return {false, current_failure(handle)};
+  });
+}
+
+/// As `wait_until`, for `count` more than has been consumed. The cursor lives on the device, so a replayed graph waits
+/// for new arrivals. One group consumes a counter at a time.
+template <group Who>
+WARPWEFT_DEVICE WARPWEFT_INLINE status consume(const Who& who, const world_view& world, const signal_ref& signal,
+                                               std::uint64_t count = 1) {
+  using namespace detail;
+  const auto& handle = access::handle(world);
+  const auto& counter = access::handle(signal);
+  return lead(platform::adapt(who), [&]() WARPWEFT_INLINE_LAMBDA {
+    const status checked = check_counters(handle, call::consume, counter.array, counter.index, 1);
+    if (checked != status::ok) return checked;
+    std::uint64_t* cursor = counter.array.cursors + counter.index;
+    const std::uint64_t base = platform::load<scope::device>(cursor);
+    const status waited = await_counter(handle, call::consume, counter, base, count);
+    if (waited == status::ok) platform::store<scope::device>(cursor, base + count);
+    return waited;
+  });
+}
+
+/// How much of the counter `consume` and `wait_any` have taken; 0 if there is no such counter. Any lane may call it.
+WARPWEFT_DEVICE WARPWEFT_INLINE std::uint64_t consumed(const signal_ref& signal) {
+  const auto& counter = detail::access::handle(signal);
+  if (counter.index >= counter.array.count) return 0;
+  return detail::platform::load<detail::scope::device>(counter.array.cursors + counter.index);
+}
+
+/// The same as a group's operation, with its arguments checked.
+template <group Who>
+WARPWEFT_DEVICE WARPWEFT_INLINE result<std::uint64_t> consumed(const Who& who, const world_view& world,
+                                                               const signal_ref& signal) {
+  using namespace detail;
+  const auto& counter = access::handle(signal);
+  return lead(platform::adapt(who), [&]() -> result<std::uint64_t> {
+    const status checked = check_counters(access::handle(world), call::consumed, counter.array, counter.index, 1);
+    return {checked == status::ok ? consumed(signal) : 0, checked};
+  });
+}
+
+/// Consumes one arrival from one of `count` counters from `first`, and returns that counter's index in `signals`. The
+/// search starts after the last one taken, so a busy counter does not starve the others.
+template <group Who>
+WARPWEFT_DEVICE result<std::size_t> wait_any(const Who& who, const world_view& world, const signal_array_view& signals,
+                                             std::size_t first, std::size_t count) {
+  using namespace detail;
+  const auto& handle = access::handle(world);
+  const auto& array = access::handle(signals);
+  const auto lanes = platform::adapt(who);
+
+  const result<std::size_t> start = lead(lanes, [&]() -> result<std::size_t> {
+    const status checked = check_counters(handle, call::wait_any, array, first, count);
+    if (checked != status::ok) return {0, checked};
+    if (count == 0) return {0, fail_with(handle, {status::invalid_argument, call::wait_any, problem::no_signals})};
+    end_burst(handle);
+    const std::uint64_t next = platform::load<scope::device>(array.cursors + array.count) - first;
+    return {next < count ? next : 0, status::ok};
+  });
+  if (start.status != status::ok) return start;
+  const auto index_at = [&](std::size_t step) {
+    return first + (start.value + step < count ? start.value + step : start.value + step - count);
+  };
+
+  patience wait;
+  for (;;) {
+    // Each lane looks at its own share, because on a GPU every look crosses PCIe.
+    auto step = static_cast<std::size_t>(lanes.rank());
+    for (; step < count; step += static_cast<std::size_t>(lanes.size())) {
+      const std::size_t index = index_at(step);
+      if (read_counter(array, index) != platform::load<scope::device>(array.cursors + index)) break;
+    }
+    step = lanes.reduce(step, smaller_index{});
+    const status state = lead(lanes, [&] {
+      if (step >= count) {
+        return wait.endure(handle, awaiting::peer,
+                           {status::timeout, call::wait_any, problem::awaited_any, -1, array.id, first, count});
+      }
+      std::uint64_t* cursor = array.cursors + index_at(step);
+      platform::store<scope::device>(cursor, platform::load<scope::device>(cursor) + 1);
+      platform::store<scope::device>(array.cursors + array.count, std::uint64_t{index_at(step) + 1});
+      return status::ok;
+    });
+    if (state != status::ok) return {0, state};
+    if (step < count) return {index_at(step), status::ok};
+  }
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI
