@@ -5,7 +5,8 @@ set(warpweft_default_timeout 120)
 # warpweft_add_run(name COMMAND program argument... [RANKS n] [LABELS label...] [ENVIRONMENT NAME=value...]
 #                  [TIMEOUT seconds])
 #
-# One test that runs a command, with RANKS under warpweft-run. `program` may be a target.
+# One test that runs a command, with RANKS under warpweft-run. `program` may be a target. In a GPU tree, a test labelled
+# `example` is skipped on a machine that has no such GPU.
 function(warpweft_add_run name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "RANKS;TIMEOUT" "COMMAND;LABELS;ENVIRONMENT")
   list(POP_FRONT arg_COMMAND program)
@@ -14,6 +15,9 @@ function(warpweft_add_run name)
   endif()
   if(arg_RANKS)
     list(PREPEND program "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/warpweft-run" -n ${arg_RANKS})
+  endif()
+  if("example" IN_LIST arg_LABELS AND NOT WARPWEFT_BACKEND STREQUAL "cpu")
+    list(PREPEND program "${PROJECT_SOURCE_DIR}/tests/structure/if_gpu.sh" ${WARPWEFT_BACKEND})
   endif()
   if(NOT "slow" IN_LIST arg_LABELS)
     list(APPEND arg_LABELS quick)

@@ -68,13 +68,17 @@ need_test_tools() {
 conda_prefix() {
   local prefix=$cache/$1 client
   shift
-  if [[ $(cat "$prefix/.specs" 2>/dev/null) != "$*" ]]; then
-    client=$(command -v micromamba || command -v mamba || command -v conda) || return 77
-    say "Installing $* from conda-forge"
-    rm -rf "$prefix"
-    quietly "$client" create -y -p "$prefix" --override-channels -c conda-forge "$@" || return 1
-    echo "$*" >"$prefix/.specs"
-  fi
+  mkdir -p "$cache"
+  {
+    flock 9
+    if [[ $(cat "$prefix/.specs" 2>/dev/null) != "$*" ]]; then
+      client=$(command -v micromamba || command -v mamba || command -v conda) || return 77
+      say "Installing $* from conda-forge"
+      rm -rf "$prefix"
+      quietly "$client" create -y -p "$prefix" --override-channels -c conda-forge "$@" || return 1
+      echo "$*" >"$prefix/.specs"
+    fi
+  } 9>"$prefix.lock"
   echo "$prefix"
 }
 
@@ -107,4 +111,40 @@ build_cpu_tree() {
   need_test_tools
   configure cpu
   build cpu
+}
+
+# run_stages [--list | STAGE...]: calls run_stage for those of `stages` that are named, or for all. It goes on to the
+# end, whichever fail, and reports each one's outcome and time.
+# shellcheck disable=SC2154  # the caller sets `stages`
+run_stages() {
+  local stage began status outcome report=() failed=0
+  if [[ ${1:-} == --list ]]; then
+    printf '%s\n' "${stages[@]}"
+    return
+  fi
+  for stage; do
+    [[ " ${stages[*]} " == *" $stage "* ]] || die "there is no stage '$stage'; the stages are: ${stages[*]}"
+  done
+  (($# > 0)) || set -- "${stages[@]}"
+
+  for stage; do
+    say "Stage $stage"
+    began=$SECONDS
+    set +e # `stage || status=$?` would switch off errexit inside the stage
+    (
+      set -e
+      run_stage "$stage"
+    )
+    status=$?
+    set -e
+    case $status in
+      0) outcome=passed ;;
+      77) outcome=SKIPPED ;;
+      *) outcome=FAILED failed=1 ;;
+    esac
+    report+=("$(printf '%-14s %-8s %4d s' "$stage" "$outcome" $((SECONDS - began)))")
+    say "${report[-1]}"
+  done
+  if (($# > 1)); then printf '\n%s' "${report[@]}" "$(printf '%-23s %4d s' total "$SECONDS")" ''; fi
+  return "$failed"
 }
