@@ -1,0 +1,180 @@
+// The ranks of a job, and the TCP control plane between them: all-gathers, liveness, failures and goodbyes.
+#pragma once
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <warpweft/bootstrap/bootstrap.hpp>
+#include <warpweft/bootstrap/gather.hpp>
+#include <warpweft/bootstrap/launcher.hpp>
+#include <warpweft/bootstrap/rendezvous.hpp>
+#include <warpweft/bootstrap/request.hpp>
+#include <warpweft/bootstrap/shrink.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail {
+
+/// Every member is thread-safe. A job of one rank has no thread and no socket.
+class job {
+ public:
+  /// (all) Through `own` if there is one, else the request's rank, size and root, else a launcher, else alone.
+  [[gnu::cold]] static std::unique_ptr<job> join(const job_request& given, const bootstrap* own) {
+    job_request request = given;
+    control::venue place = own != nullptr ? control::venue_from(*own, request) : control::find_venue(request, environ);
+    request.log.rank = place.rank;
+    if (place.size == 1) return std::make_unique<job>(alone(request), request);
+    auto joined = std::make_unique<job>(control::rendezvous(std::move(place), request).run(), request);
+    joined->all_gather({}, "start-up", {});  // no rank goes on before all have their links
+    return joined;
+  }
+
+  [[gnu::cold]] job(std::unique_ptr<control::station> station, job_request request)
+      : station_(std::move(station)), request_(std::move(request)), self_(station_->state().self()) {
+    request_.log.rank = self_.rank;
+    number_hosts(station_->state().table());
+  }
+
+  job(const job&) = delete;
+  job& operator=(const job&) = delete;
+
+  /// Without `leave` first, it says goodbye and does not linger.
+  ~job() {
+    if (forked()) [[maybe_unused]]
+      const auto* parents = station_.release();
+  }
+
+  [[nodiscard]] int rank() const { return self_.rank; }
+  [[nodiscard]] int size() const { return self_.size; }
+  [[nodiscard]] int local_rank() const { return local_rank_; }
+  [[nodiscard]] int local_size() const { return local_size_; }
+  [[nodiscard]] bool one_host() const { return local_size_ == self_.size; }
+
+  /// Hosts are numbered from 0 in the order of their lowest ranks. A host is one kernel and one network namespace.
+  [[nodiscard]] int host_of(int rank) const { return hosts_[static_cast<std::size_t>(rank)]; }
+
+  /// Random, the same on all ranks, and new after a shrink.
+  [[nodiscard]] std::uint64_t token() const { return self_.token; }
+
+  /// The numeric IP address by which the others reach this rank.
+  [[nodiscard]] std::string address() const {
+    const control::contact& mine = station_->state().table()[static_cast<std::size_t>(self_.rank)];
+    return (one_host() ? mine.loopback : mine.outside).host();
+  }
+
+  /// (all of the group) Everyone's `mine`, in the group's order. Throws the job's failure, which it may cause itself:
+  /// `mismatch` if ranks differ in `call` or size, `timeout` naming who is missing, `aborted` if a member has left.
+  std::vector<std::byte> all_gather(const rank_group& group, const char* call, std::span<const std::byte> mine) {
+    return control::gathering(*station_, group, call, request_.timeout).run(mine);
+  }
+
+  /// The first failure sticks, and reaches every rank with this very message.
+  [[gnu::cold]] void fail(status code, const std::string& message) {
+    if (!forked()) control::station::access(*station_)->fail(code, self_.rank, message);
+  }
+
+  /// The data path to `peer` (negative: unknown) broke. Returns at once. A second later the job fails with
+  /// `peer_lost`, unless the peer has left or another failure has explained it.
+  [[gnu::cold]] void suspect(int peer, std::string message) {
+    if (self_.size == 1) return fail(status::system, message);
+    control::station::access(*station_)->suspect(peer < self_.size ? std::max(peer, -1) : -1, std::move(message));
+  }
+
+  [[nodiscard]] std::optional<job_failure> first_failure() const {
+    const auto held = station_->lock();
+    return station_->state().failure();
+  }
+
+  /// `callback` is called once, from any thread, and at once if the job has failed. It must not call `leave`.
+  /// Replacing it waits for a call that is running.
+  void on_failure(std::function<void(status)> callback) {
+    if (!forked()) station_->on_failure(std::move(callback));
+  }
+
+  /// After a shrink: exactly the ranks that are not in the new job.
+  [[nodiscard]] std::vector<int> lost_ranks() const {
+    const auto held = station_->lock();
+    return station_->state().lost_ranks();
+  }
+
+  /// Whether it has said goodbye.
+  [[nodiscard]] bool has_left(int rank) const {
+    const auto held = station_->lock();
+    return station_->state().ranks().of(rank) == control::fate::left;
+  }
+
+  /// Says goodbye, and lingers for a bounded time until the others have too, so that they can still be served.
+  /// A rank that is `unwinding` gives them a second, and then fails the job.
+  [[gnu::cold]] void leave(bool unwinding) {
+    if (forked()) return;
+    {
+      const duration limit = std::min({request_.timeout, request_.peer_timeout, duration(std::chrono::seconds(10))});
+      const auto until = deadline_after(unwinding ? std::chrono::seconds(1) : limit);
+      control::station::access node(*station_);
+      const auto awaited = [&] { return node->ranks().present() > 0 && !node->failure() && !node->closing(); };
+      node->say_goodbye();
+      while (awaited() && steady_clock::now() < until) node.wait(until);
+      if (unwinding && awaited()) {
+        node->fail(status::aborted, self_.rank,
+                   text("rank %d gave up on the job: an exception ended its world", self_.rank));
+      }
+    }
+    station_->stop();
+  }
+
+  /// (all survivors, once) Their new job, in their old order. A member that dies meanwhile may still be in it, and is
+  /// then lost at once. Throws `peer_lost` on a rank that is left out.
+  [[gnu::cold]] std::unique_ptr<job> shrink() {
+    if (shrunk_.exchange(true)) throw_error(status::invalid_argument, "shrink: rank %d has already called it", rank());
+    return std::make_unique<job>(control::shrink_station(*station_, one_host(), request_), request_);
+  }
+
+ private:
+  [[gnu::cold]] static std::unique_ptr<control::station> alone(const job_request& request) {
+    auto station = std::make_unique<control::station>(control::identity{0, 1, random_word()}, control::listeners{},
+                                                      request.peer_timeout);
+    control::station::access(*station)->set_table(
+        bytes_of(control::contact{.loopback = control::socket_address::loopback_v4()}));
+    return station;
+  }
+
+  /// A forked child shares the sockets but not the thread, and must leave both alone.
+  [[nodiscard]] bool forked() const { return ::getpid() != process_; }
+
+  [[gnu::cold]] void number_hosts(const std::vector<control::contact>& table) {
+    std::vector<int> first_ranks(2 * table.size(), -1);  // a hash table: host identities are already digests
+    int count = 0;
+    for (std::size_t rank = 0; rank < table.size(); ++rank) {
+      const auto first = [&](std::size_t slot) { return static_cast<std::size_t>(first_ranks[slot]); };
+      std::size_t slot = table[rank].host % first_ranks.size();
+      while (first_ranks[slot] >= 0 && table[first(slot)].host != table[rank].host)
+        slot = (slot + 1) % first_ranks.size();
+      if (first_ranks[slot] < 0) first_ranks[slot] = static_cast<int>(rank);
+      hosts_.push_back(first(slot) == rank ? count++ : hosts_[first(slot)]);
+    }
+    for (int rank = 0; rank < self_.size; ++rank) {
+      if (rank == self_.rank) local_rank_ = local_size_;
+      if (host_of(rank) == host_of(self_.rank)) ++local_size_;
+    }
+  }
+
+  std::unique_ptr<control::station> station_;
+  job_request request_;
+  control::identity self_;
+  std::vector<int> hosts_;
+  int local_rank_ = 0;
+  int local_size_ = 0;
+  pid_t process_ = ::getpid();
+  std::atomic<bool> shrunk_{false};
+};
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail

@@ -1,0 +1,109 @@
+// What has become of each rank, as far as this one knows. Knowledge only grows, so news may arrive in any order.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <warpweft/bootstrap/wire.hpp>
+#include <warpweft/core/text.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::control {
+
+inline bool is_loss(fate what) { return what == fate::refused || what == fate::silent || what == fate::died; }
+
+/// "rank 3" or "ranks 1, 4-7", from ranks in rising order. A long list is cut short.
+[[gnu::cold]] inline std::string name_ranks(const std::vector<int>& ranks) {
+  std::string out = ranks.size() == 1 ? "rank " : "ranks ";
+  for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
+    if (out.size() > 200) return out + text(" and %zu more", ranks.size() - first);
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    out += text(first == 0 ? "%d" : ", %d", ranks[first]);
+    if (last > first) out += text("-%d", ranks[last]);
+  }
+  return out;
+}
+
+class roster {
+ public:
+  explicit roster(int size) : fates_(static_cast<std::size_t>(size), fate::present), present_(size) {}
+
+  [[nodiscard]] int size() const { return static_cast<int>(fates_.size()); }
+  [[nodiscard]] int present() const { return present_; }
+  [[nodiscard]] fate of(int rank) const { return fates_[static_cast<std::size_t>(rank)]; }
+  [[nodiscard]] bool contains(int rank) const { return rank >= 0 && rank < size(); }
+
+  /// Whether that was news.
+  bool learn(int rank, fate what) {
+    if (what <= of(rank)) return false;
+    if (of(rank) == fate::present) --present_;
+    fates_[static_cast<std::size_t>(rank)] = what;
+    extend(news_, rank, what);
+    return true;
+  }
+
+  /// Learns a `fates` message. Runs that make no sense are skipped.
+  void learn(std::string_view runs) {
+    for (fate_run run{}; take(runs, run);) {
+      if (!contains(run.first) || run.count < 0 || run.count > size() - run.first || run.what > fate::died) continue;
+      for (int i = 0; i < run.count; ++i) learn(run.first + i, run.what);
+    }
+  }
+
+  /// A `fates` message of what was learned since the last call.
+  std::string take_news() { return std::exchange(news_, {}); }
+
+  /// A `fates` message of all that is known.
+  [[nodiscard]] std::string everything() const {
+    std::string runs;
+    for (int rank = 0; rank < size() && present_ < size(); ++rank) {
+      if (of(rank) != fate::present) extend(runs, rank, of(rank));
+    }
+    return runs;
+  }
+
+  [[nodiscard]] std::vector<int> those(bool (*wanted)(fate)) const {
+    std::vector<int> ranks;
+    for (int rank = 0; rank < size(); ++rank) {
+      if (wanted(of(rank))) ranks.push_back(rank);
+    }
+    return ranks;
+  }
+
+  /// The ranks that may be running on the other side of a partition. Once there is a sign of one, a refused
+  /// connection proves nothing: that side may have closed this job and carried on in a new one.
+  [[nodiscard]] std::vector<int> rivals() const {
+    if (those([](fate what) { return what == fate::silent; }).empty()) return {};
+    return those([](fate what) { return what == fate::silent || what == fate::refused || what == fate::vanished; });
+  }
+
+  /// True on at most one side of a partition. A tie goes to the side with the lowest rank.
+  [[nodiscard]] bool may_carry_on() const {
+    const std::vector<int> others = rivals();
+    if (present_ != static_cast<int>(others.size()) || present_ == 0) return present_ > static_cast<int>(others.size());
+    int lowest = 0;
+    while (of(lowest) != fate::present) ++lowest;
+    return lowest < others.front();
+  }
+
+ private:
+  static void extend(std::string& runs, int rank, fate what) {
+    fate_run last{};
+    std::string_view tail = std::string_view(runs).substr(runs.empty() ? 0 : runs.size() - sizeof last);
+    if (take(tail, last) && last.what == what && last.first + last.count == rank) {
+      runs.resize(runs.size() - sizeof last);
+      ++last.count;
+    } else {
+      last = {rank, 1, what};
+    }
+    runs.append(bytes_of(last));
+  }
+
+  std::vector<fate> fates_;
+  int present_;
+  std::string news_;
+};
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::control

@@ -1,0 +1,191 @@
+// The control plane's messages. Each is a header, one of these structs or an array of them, and perhaps some text.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+#include <warpweft/bootstrap/address.hpp>
+#include <warpweft/core/status.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::control {
+
+inline constexpr std::uint32_t protocol_version = 1;
+inline constexpr std::size_t max_handshake_bytes = 1024;  // before the other end has shown that it belongs to the job
+inline constexpr std::size_t max_failure_bytes = 16384;
+inline constexpr std::size_t max_gather_bytes = std::size_t{1} << 30;
+inline constexpr std::size_t max_message_bytes = max_gather_bytes + 4096;
+
+enum class kind : std::uint32_t {
+  greeting = 0x77770001,  // the rendezvous
+  application,
+  verdict,
+  hello,  // the mesh
+  heartbeat,
+  table,
+  failure,
+  fates,
+  piece,
+  question,
+  answer,
+  votes,
+  decision,
+};
+
+struct header {
+  kind type;
+  std::uint32_t bytes;
+};
+
+/// Where a rank listens. A job on one host has no `outside` port.
+struct contact {
+  std::uint64_t host = 0;
+  socket_address outside{};
+  socket_address loopback{};
+  std::uint32_t unused = 0;
+};
+
+/// Rank 0 speaks first, so a rank sends nothing to a server that is not its own. This layout holds for all versions.
+struct greeting {
+  std::uint32_t version;
+  std::uint32_t job_tag;
+  std::uint64_t challenge;
+};
+
+/// Signed. If the rank cannot take part, `trouble` and the text that follows say why.
+struct application {
+  std::uint64_t challenge;
+  std::int64_t patience;  // nanoseconds until its start-up times out
+  contact self;
+  std::int32_t rank;
+  std::int32_t size;
+  status trouble;
+  std::uint32_t unused;
+};
+
+/// Signed. Text follows a refusal.
+struct verdict {
+  std::uint64_t token;
+  contact parent;
+  std::int32_t parent_rank;
+  status code;
+};
+
+/// Opens a link, in both directions.
+struct hello {
+  std::uint64_t token;
+  std::int64_t heartbeat;  // nanoseconds between the heartbeats that the sender needs
+  std::int32_t from;
+  std::int32_t to;
+  std::uint32_t version;
+  std::uint32_t needs_table;
+};
+
+/// What became of a rank. Where reports differ, the later enumerator holds.
+enum class fate : std::uint32_t {
+  present,
+  vanished,  // refused a connection after the job had failed, when its goodbye may have gone astray
+  refused,   // refused a connection
+  left,      // said goodbye
+  silent,    // frozen or cut off, so it may still be running
+  died,      // its connection closed with no goodbye
+};
+
+/// Text follows. Unless `loss` is `present`, the failure is the loss of `origin`.
+struct failure_notice {
+  status code;
+  std::int32_t origin;
+  fate loss;
+};
+
+struct fate_run {
+  std::int32_t first;
+  std::int32_t count;
+  fate what;
+};
+
+/// One all-gather of one group.
+struct gather_key {
+  std::uint64_t group;
+  std::uint64_t sequence;
+
+  bool operator==(const gather_key&) const = default;
+};
+
+/// One step of an all-gather. The call's name follows, then the data.
+struct piece_header {
+  gather_key key;
+  std::uint64_t bytes_each;
+  std::uint32_t members;
+  std::uint16_t step;
+  std::uint16_t name_bytes;
+};
+
+/// The reply to a question, which is a `gather_key`.
+struct answer {
+  static constexpr std::int64_t absent = -1;  // it is not in that call
+  static constexpr std::int64_t finished = -2;
+
+  gather_key key;
+  std::int64_t waiting_for;
+};
+
+/// The survivors as one rank sees them, and where it will listen in their new job.
+struct vote {
+  std::uint64_t members_digest;
+  std::int32_t members;
+  std::int32_t rank;
+  std::uint16_t outside_port;
+  std::uint16_t loopback_port;
+  std::uint32_t random;
+};
+
+/// Has no padding, which would leak memory contents and spoil digests.
+template <class T>
+concept wire_type = std::has_unique_object_representations_v<T>;
+
+template <wire_type T>
+std::string_view bytes_of(const T& first, std::size_t count = 1) {
+  return {reinterpret_cast<const char*>(&first), sizeof(T) * count};
+}
+
+/// Moves a value off the front of `bytes`, if there is one.
+template <wire_type T>
+bool take(std::string_view& bytes, T& value) {
+  if (bytes.size() < sizeof value) return false;
+  std::memcpy(static_cast<void*>(&value), bytes.data(), sizeof value);
+  bytes.remove_prefix(sizeof value);
+  return true;
+}
+
+inline bool is_failure(status code) { return code > status::ok && code <= status::system; }
+
+struct message {
+  kind type{};
+  std::string_view body;
+};
+
+enum class framing : std::uint8_t { whole, partial, bad };
+
+/// Moves a message off the front of `bytes`. A bad header is known at once, before any room is made for its body.
+inline framing take_message(std::string_view& bytes, std::size_t limit, message& out) {
+  std::string_view rest = bytes;
+  header head{};
+  if (!take(rest, head)) return framing::partial;
+  if (head.type < kind::greeting || head.type > kind::decision || head.bytes > limit) return framing::bad;
+  if (rest.size() < head.bytes) return framing::partial;
+  out = {head.type, rest.substr(0, head.bytes)};
+  bytes = rest.substr(head.bytes);
+  return framing::whole;
+}
+
+inline void append_message(std::string& out, kind type, std::string_view body) {
+  out.append(bytes_of(header{type, static_cast<std::uint32_t>(body.size())})).append(body);
+}
+
+inline std::string joined(std::string_view first, std::string_view second) { return std::string(first).append(second); }
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::control

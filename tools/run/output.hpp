@@ -1,0 +1,88 @@
+// Passes on one stream of one rank in whole lines, so that the lines of different ranks do not mix.
+#pragma once
+
+#include <poll.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <cstddef>
+#include <string>
+#include <utility>
+
+#include <warpweft/core/file_descriptor.hpp>
+#include <warpweft/core/system.hpp>
+
+namespace run {
+
+using warpweft::detail::file_descriptor;
+using warpweft::detail::steady_clock;
+
+class line_relay {
+ public:
+  /// `source` does not block. Each line starts with `label`.
+  line_relay(file_descriptor source, int destination, std::string label)
+      : source_(std::move(source)), destination_(destination), label_(std::move(label)) {}
+
+  [[nodiscard]] int descriptor() const { return source_.get(); }
+  [[nodiscard]] bool holding() const { return !held_.empty(); }
+
+  /// Whether there was anything to read.
+  bool pump() {
+    std::array<char, chunk_bytes> chunk;
+    const ssize_t moved = ::read(source_.get(), chunk.data(), chunk.size());
+    if (moved < 0) return false;
+    if (held_.empty()) since_ = steady_clock::now();
+    held_.append(chunk.data(), static_cast<std::size_t>(moved));
+    const std::size_t lines = held_.rfind('\n') + 1;
+    pass_on(moved == 0 || (lines == 0 && held_.size() > 16 * chunk_bytes) ? held_.size() : lines);
+    if (moved == 0) source_ = {};
+    return moved > 0;
+  }
+
+  /// A prompt or a progress bar has no newline, and must show all the same.
+  void pass_on_if_stale() {
+    if (steady_clock::now() - since_ > std::chrono::milliseconds(200) && !pump()) pass_on(held_.size());
+  }
+
+  void drain() {
+    while (pump()) {
+    }
+    pass_on(held_.size());
+  }
+
+ private:
+  static constexpr std::size_t chunk_bytes = 65536;
+
+  void pass_on(std::size_t bytes) {
+    if (bytes == 0) return;
+    std::string out;
+    for (std::size_t i = 0; i < bytes; ++i) {
+      if (std::exchange(at_line_start_, held_[i] == '\n')) out += label_;
+      out += held_[i];
+    }
+    held_.erase(0, bytes);
+    since_ = steady_clock::now();
+    for (std::size_t done = 0; done < out.size();) {
+      const ssize_t moved = ::write(destination_, &out[done], out.size() - done);
+      if (moved >= 0) {
+        done += static_cast<std::size_t>(moved);
+      } else if (pollfd room{destination_, POLLOUT, 0}; errno == EAGAIN) {
+        ::poll(&room, 1, -1);
+      } else if (errno != EINTR) {
+        source_ = {};  // so the rank learns that nobody reads, as it would in a pipeline
+        return;
+      }
+    }
+  }
+
+  file_descriptor source_;
+  int destination_;
+  std::string label_;
+  std::string held_;
+  steady_clock::time_point since_;
+  bool at_line_start_ = true;
+};
+
+}  // namespace run
