@@ -42,6 +42,10 @@ class domain {
     if (pins_memory_ && may_be_locked_memory_limit(code)) {
       throw_locked_memory_error(code, describe(call), "tens of MiB for the provider's queues, and each window's size,");
     }
+    if (pins_memory_ && code == -FI_EACCES) {
+      throw_error(status::system, "%s: %s; if the fabric isolates jobs, set WARPWEFT_FABRIC_JOB_ID to this job's JobID",
+                  describe(call).c_str(), fi_strerror(-code));
+    }
     throw_fabric_error(code, describe(call));
   }
 

@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include <warpweft/fabric/completion_queue.hpp>
 #include <warpweft/fabric/domain.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::fabric {
@@ -55,12 +56,12 @@ class endpoint {
   /// The caller holds `setup_mutex`.
   [[gnu::cold]] endpoint(info_ptr info, profile traits, int numa_node, int ranks)
       : domain_(std::make_shared<domain>(std::move(info))),
+        queue_(*domain_, quirks_of(traits.name)),
         traits_(std::move(traits)),
         nic_(domain_->info().domain_attr->name),
         numa_node_(numa_node),
         batches_(!traits_.software && !quirks_of(traits_.name).no_batching) {
     open_address_vector(ranks);
-    open_completion_queue();
     open_endpoint();
   }
   endpoint(const endpoint&) = delete;
@@ -142,13 +143,10 @@ class endpoint {
   }
 
   /// -1 if the provider has none, and must be polled.
-  [[nodiscard]] int wait_descriptor() const { return wait_descriptor_; }
+  [[nodiscard]] int wait_descriptor() const { return queue_.descriptor(); }
 
   /// True if poll(2) on `wait_descriptor` will see the next event.
-  bool may_sleep() {
-    fid* queue = &queue_->fid;
-    return wait_descriptor_ >= 0 && !held_ && fi_trywait(domain_->fabric(), &queue, 1) == FI_SUCCESS;
-  }
+  bool may_sleep() { return !held_ && queue_.may_sleep(); }
 
   [[nodiscard]] std::string last_error() const { return describe(last_error_); }
   static std::string describe(int error) { return fi_strerror(error); }
@@ -167,7 +165,6 @@ class endpoint {
  private:
   static constexpr std::size_t longest_address = 256;
   static constexpr std::size_t poll_batch = 64;
-  static constexpr std::size_t room_for_arrivals = 4096;
 
   enum class verb : std::uint8_t { send, write, read };
   struct operation {
@@ -187,28 +184,12 @@ class endpoint {
     peers_.reserve(attributes.count);
   }
 
-  void open_completion_queue() {
-    fi_cq_attr attributes{};
-    attributes.size = domain_->info().tx_attr->size + domain_->info().rx_attr->size + room_for_arrivals;
-    attributes.format = FI_CQ_FORMAT_DATA;
-    attributes.wait_obj = FI_WAIT_FD;
-    fid_cq* opened = nullptr;
-    const bool waitable =
-        quirks_of(traits_.name).free_waiting && fi_cq_open(domain_->get(), &attributes, &opened, nullptr) == 0;
-    if (!waitable) {
-      attributes.wait_obj = FI_WAIT_NONE;
-      domain_->check(fi_cq_open(domain_->get(), &attributes, &opened, nullptr), "fi_cq_open");
-    }
-    queue_.reset(opened);
-    if (waitable && fi_control(&opened->fid, FI_GETWAIT, &wait_descriptor_) != 0) wait_descriptor_ = -1;
-  }
-
   void open_endpoint() {
     fid_ep* opened = nullptr;
     domain_->check(fi_endpoint(domain_->get(), &domain_->info(), &opened, nullptr), "fi_endpoint");
     endpoint_.reset(opened);
     domain_->check(fi_ep_bind(opened, &addresses_->fid, 0), "fi_ep_bind");
-    domain_->check(fi_ep_bind(opened, &queue_->fid, FI_TRANSMIT | FI_RECV), "fi_ep_bind");
+    domain_->check(fi_ep_bind(opened, &queue_.get()->fid, FI_TRANSMIT | FI_RECV), "fi_ep_bind");
     forbid_runtime_calls();
     const int code = fi_enable(opened);
     if (code == -FI_EINVAL && traits_.name == "verbs;ofi_rxm") {
@@ -287,14 +268,13 @@ class endpoint {
 
   std::shared_ptr<domain> domain_;
   fid_ptr<fid_av> addresses_;
-  fid_ptr<fid_cq> queue_;
+  completion_queue queue_;
   fid_ptr<fid_ep> endpoint_;
   std::vector<fi_addr_t> peers_;
   profile traits_;
   std::string nic_;
   int numa_node_;
   bool batches_;
-  int wait_descriptor_ = -1;
   int last_error_ = 0;
   std::optional<operation> held_;
   std::array<fi_cq_data_entry, poll_batch> entries_{};

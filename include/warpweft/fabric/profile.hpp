@@ -18,11 +18,11 @@ namespace warpweft::inline WARPWEFT_ABI::detail::fabric {
 struct profile {
   std::string name;
   bool send_after_write = false;   // a message arrives after the writes that were posted before it
-  unsigned cq_data_bytes = 0;      // what a write can carry to the target's completion queue
+  unsigned cq_data_bytes = 0;      // what a write can carry to the target's completion queue: 0, or 4 or more
   bool delivery_complete = false;  // a write can be asked to complete only once it has landed
   bool write = false;
   bool read = false;
-  bool device_memory = false;  // the NIC reaches GPU memory
+  bool device_memory = false;  // the NIC reaches GPU memory, and can flush it with a read
   bool software = false;       // the CPU copies every byte. Otherwise registration pins pages, which must then stay
   std::size_t max_rma = 0;
   std::size_t max_message = 0;
@@ -41,6 +41,8 @@ struct quirks {
   bool sockets = false;         // it listens on an IP address, and may spend a descriptor on each peer
   bool free_ordering = false;   // asking for send-after-write costs nothing. On Ultra Ethernet it costs spraying
   bool free_waiting = false;    // a wait descriptor sees every event, and does not slow polling
+  bool stale_wakeups = false;   // its fi_trywait does nothing, so that descriptor would stay readable for ever
+  bool one_host = false;        // it reaches no other host
   bool false_delivery = false;  // FI_DELIVERY_COMPLETE only means "transmitted"
   bool no_batching = false;     // it gains nothing from FI_MORE
   bool no_cq_data = false;      // not on writes, whatever cq_data_size says
@@ -49,8 +51,13 @@ struct quirks {
 /// A provider that is not listed is taken for a NIC that does what it advertises.
 inline quirks quirks_of(std::string_view provider) {
   constexpr auto over_tcp = [](std::string_view name, tier rank) {
-    return quirks{
-        .provider = name, .tier = rank, .software = true, .sockets = true, .free_ordering = true, .free_waiting = true};
+    return quirks{.provider = name,
+                  .tier = rank,
+                  .software = true,
+                  .sockets = true,
+                  .free_ordering = true,
+                  .free_waiting = true,
+                  .stale_wakeups = name == "net"};
   };
   static constexpr std::array table{
       quirks{.provider = "verbs;ofi_rxm",
@@ -71,8 +78,8 @@ inline quirks quirks_of(std::string_view provider) {
              .free_ordering = true},
       quirks{.provider = "verbs;ofi_rxd", .tier = tier::only_by_name, .software = true, .free_ordering = true},
       quirks{.provider = "sockets", .tier = tier::only_by_name, .software = true, .sockets = true},
-      quirks{.provider = "shm", .tier = tier::only_by_name, .software = true},
-      quirks{.provider = "sm2", .tier = tier::only_by_name, .software = true},
+      quirks{.provider = "shm", .tier = tier::only_by_name, .software = true, .one_host = true},
+      quirks{.provider = "sm2", .tier = tier::only_by_name, .software = true, .one_host = true},
       // These offer themselves on hosts that have no fast NIC.
       quirks{.provider = "psm3", .tier = tier::only_by_name},
       quirks{.provider = "ucx", .tier = tier::only_by_name},
@@ -92,15 +99,16 @@ inline profile profile_of(const fi_info& info, bool accepts_delivery) {
   const quirks known = quirks_of(info.fabric_attr->prov_name);
   const bool direct_efa = info.fabric_attr->name != nullptr && std::string_view(info.fabric_attr->name) == "efa-direct";
   const std::size_t max_size = std::min(info.ep_attr->max_msg_size, longest);
+  const auto cq_data = static_cast<unsigned>(info.domain_attr->cq_data_size);
   return {
       .name = info.fabric_attr->prov_name,
       .send_after_write = (info.tx_attr->msg_order & info.rx_attr->msg_order & FI_ORDER_SAW) != 0,
-      .cq_data_bytes = known.no_cq_data ? 0 : static_cast<unsigned>(info.domain_attr->cq_data_size),
+      .cq_data_bytes = known.no_cq_data || cq_data < sizeof(std::uint32_t) ? 0 : cq_data,
       .delivery_complete = accepts_delivery && !known.false_delivery,
       .write = has(FI_WRITE | FI_REMOTE_WRITE),
       .read = has(FI_READ | FI_REMOTE_READ),
       // A software provider would reach it through the vendor's runtime, which can wait for a waiting kernel.
-      .device_memory = has(FI_HMEM) && !known.software,
+      .device_memory = has(FI_HMEM | FI_READ | FI_REMOTE_READ) && !known.software,
       .software = known.software,
       .max_rma = max_size,
       .max_message = direct_efa ? std::min(max_size, longest_direct_efa_send) : max_size,

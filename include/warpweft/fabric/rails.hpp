@@ -63,6 +63,19 @@ struct neighbours {
   return found;
 }
 
+/// (all) A NIC drops the packets of another job, which would look like a dead peer.
+[[gnu::cold]] inline void check_same_job_id(const request& wanted, const all_gather& exchange) {
+  std::uint64_t mine = wanted.auth_key.size();
+  for (const std::uint8_t byte : wanted.auth_key) mine = (mine << 8U) | byte;
+  const std::vector<std::uint64_t> keys = gather(exchange, mine);
+  std::vector<std::size_t> others;
+  for (std::size_t rank = 0; rank < keys.size(); ++rank) {
+    if (keys[rank] != keys[0]) others.push_back(rank);
+  }
+  if (others.empty()) return;
+  throw_error(status::mismatch, "WARPWEFT_FABRIC_JOB_ID differs between rank 0 and %s", name_ranks(others).c_str());
+}
+
 inline offer offer_of(const transport& usable) {
   return {decltype(offer::provider)(usable.provider), usable.protocol,
           static_cast<std::uint16_t>(usable.address_format), static_cast<std::uint16_t>(usable.chosen.size())};
@@ -108,7 +121,7 @@ inline offer offer_of(const transport& usable) {
     common.name_bytes = std::max(common.name_bytes, theirs.name_bytes);
   }
   profile agreed = common.abilities.applied_to(rails[0]->traits());
-  agreed.device_memory = device_memory;
+  agreed.device_memory = device_memory && agreed.read;
 
   const std::size_t stride = (common.name_bytes + 8) / 8 * 8;  // aligned, and with a zero after a name that is text
   std::vector<std::byte> mine(stride * rails.size());
@@ -188,6 +201,7 @@ inline offer offer_of(const transport& usable) {
       rails = open_endpoints(own, agreed.rails, wanted);
       for (const auto& rail : rails) names.push_back(rail->name());
     });
+    if (!failure && !quirks_of(own.provider).software) check_same_job_id(wanted, exchange);
     if (!failure) failure = introduce(rails, names, exchange);
     if (!failure) {
       warn_of_fallback(wanted, offers, own.provider, refusal ? refusal->what() : "");

@@ -95,7 +95,7 @@ inline reach reach_of(const std::string& address, const std::string& control_add
       place->fabric_name = or_empty(entry->fabric_attr->name);
       place->address_format = entry->addr_format;
       place->protocol = entry->ep_attr->protocol;
-      place->local_only = (entry->domain_attr->caps & (FI_LOCAL_COMM | FI_REMOTE_COMM)) == FI_LOCAL_COMM;
+      place->local_only = quirks_of(place->provider).one_host;
     }
     if (place->protocol == entry->ep_attr->protocol) add_entry(*place, *entry, control_address);
   }

@@ -104,10 +104,10 @@ inline int pci_distance(const location& a, const location& b) {
 }
 
 /// Keeps the calling thread on that node, within the CPUs that it is allowed. Does nothing for -1.
-[[gnu::cold]] inline void pin_thread_near(int numa_node) {
+[[gnu::cold]] inline void pin_thread_near(int numa_node, const std::string& sysfs = system_sysfs) {
   cpu_set_t allowed{};
   if (numa_node < 0 || ::sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
-  const cpu_set_t near = cpus_near(system_sysfs, numa_node, allowed);
+  const cpu_set_t near = cpus_near(sysfs, numa_node, allowed);
   (void)::sched_setaffinity(0, sizeof near, &near);  // only speed depends on it
 }
 
