@@ -1,85 +1,10 @@
-// Endpoints on the provider that WW_TEST_PROVIDER names. One thread drives every rank.
+// Endpoints on the provider that WW_TEST_PROVIDER names. A case's second tag is what it needs of that provider.
 #include <poll.h>
 
 #include <algorithm>
-#include <deque>
-#include <numeric>
 #include <set>
 
-#include "ranks.hpp"
-#include "support/catch.hpp"
-
-namespace {
-
-constexpr std::size_t half = 256 * 1024;
-
-/// A rank with one region: a source in its first half, and a destination in its second.
-struct station {
-  explicit station(std::unique_ptr<fabric::endpoint> rail, std::uint32_t first)
-      : memory(2 * half / sizeof(std::uint32_t)),
-        link(std::move(rail)),
-        region(link->register_memory({.data = memory.data(), .bytes = 2 * half})) {
-    std::iota(source(), destination(), first);
-  }
-  station(const station&) = delete;
-  station& operator=(const station&) = delete;
-  ~station() { link->shut(); }
-
-  std::uint32_t* source() { return memory.data(); }
-  std::uint32_t* destination() { return source() + (half / sizeof(std::uint32_t)); }
-  bool holds(station& from, std::size_t bytes) { return std::memcmp(destination(), from.source(), bytes) == 0; }
-
-  std::vector<std::uint32_t> memory;
-  std::unique_ptr<fabric::endpoint> link;
-  fabric::region region;
-  std::vector<fabric::completion> seen;
-};
-
-struct network {
-  explicit network(int size) {
-    std::uint32_t first = 1;
-    for (opened& rank : open_ranks(size)) {
-      REQUIRE(rank.message.empty());
-      ranks.emplace_back(std::move(rank.rails.at(0)), first += 1000000);
-    }
-  }
-
-  void poll() {
-    for (station& rank : ranks) {
-      std::array<fabric::completion, 8> batch{};
-      const std::size_t count = rank.link->poll(batch);
-      rank.seen.insert(rank.seen.end(), batch.begin(), batch.begin() + static_cast<std::ptrdiff_t>(count));
-    }
-  }
-
-  void post(const std::function<fabric::posted()>& call) {
-    fabric::posted outcome = fabric::posted::again;
-    eventually([&] { return (outcome = call()) != fabric::posted::again || (poll(), false); });
-    REQUIRE(outcome == fabric::posted::yes);
-  }
-
-  void await(const std::function<bool()>& done) {
-    REQUIRE(eventually([&] { return poll(), done(); }));
-    for (const station& rank : ranks) {
-      for (const fabric::completion& one : rank.seen) REQUIRE(one.error == 0);
-    }
-  }
-
-  fabric::context* op() { return &contexts.emplace_back(); }
-
-  fabric::endpoint::transfer put(station& from, int peer, std::size_t bytes, std::size_t offset = 0) {
-    const fabric::region& to = at(peer).region;
-    return {peer, from.source() + (offset / 4), from.region.descriptor(), bytes, to.address() + half + offset, to.key(),
-            op()};
-  }
-
-  station& at(int rank) { return ranks.at(static_cast<std::size_t>(rank)); }
-
-  std::deque<fabric::context> contexts;  // outlives the endpoints
-  std::deque<station> ranks;
-};
-
-}  // namespace
+#include "network.hpp"
 
 TEST_CASE("a message reaches a peer, or its own sender", "[endpoint]") {
   const int peer = GENERATE(0, 1);
@@ -96,12 +21,12 @@ TEST_CASE("a message reaches a peer, or its own sender", "[endpoint]") {
   CHECK(to.holds(from, 1000));
 }
 
-TEST_CASE("CQ data arrives once its write has landed", "[endpoint]") {
+TEST_CASE("CQ data arrives once its write has landed", "[endpoint][cq_data]") {
   const std::size_t size = GENERATE(as<std::size_t>(), 8, 4096, half);
   network net(2);
   station& from = net.at(0);
   station& to = net.at(1);
-  if (from.link->traits().cq_data_bytes < 4) SKIP("the provider has no CQ data");
+  REQUIRE(from.link->traits().cq_data_bytes >= 4);
   const std::size_t bytes = std::min(size, from.link->traits().max_rma);
   net.post([&] { return from.link->write(net.put(from, 1, bytes), 0xfedcba98U, false, false); });
   net.await([&] { return !to.seen.empty(); });
@@ -113,11 +38,11 @@ TEST_CASE("CQ data arrives once its write has landed", "[endpoint]") {
   CHECK_FALSE(from.seen[0].arrival);
 }
 
-TEST_CASE("a write that awaits delivery has landed when it completes", "[endpoint]") {
+TEST_CASE("a write that awaits delivery has landed when it completes", "[endpoint][delivery]") {
   const std::size_t size = GENERATE(as<std::size_t>(), 8, 4096, half);
   network net(2);
   station& from = net.at(0);
-  if (!from.link->traits().delivery_complete) SKIP("the provider has no delivery completion");
+  REQUIRE(from.link->traits().delivery_complete);
   const std::size_t bytes = std::min(size, from.link->traits().max_rma);
   net.post([&] { return from.link->write(net.put(from, 1, bytes), std::nullopt, true, false); });
   net.await([&] { return !from.seen.empty(); });
@@ -125,11 +50,11 @@ TEST_CASE("a write that awaits delivery has landed when it completes", "[endpoin
   CHECK(net.at(1).seen.empty());
 }
 
-TEST_CASE("a message follows earlier writes where the profile says so", "[endpoint]") {
+TEST_CASE("a message follows earlier writes where the profile says so", "[endpoint][ordered]") {
   network net(2);
   station& from = net.at(0);
   station& to = net.at(1);
-  if (!from.link->traits().send_after_write) SKIP("the provider has no ordering");
+  REQUIRE(from.link->traits().send_after_write);
   net.post([&] { return to.link->receive(to.source(), 8, to.region.descriptor(), net.op()); });
   net.post([&] { return from.link->write(net.put(from, 1, half), std::nullopt, false, true); });
   net.post([&] { return from.link->send(1, from.source(), 8, from.region.descriptor(), net.op(), false); });
@@ -137,12 +62,12 @@ TEST_CASE("a message follows earlier writes where the profile says so", "[endpoi
   CHECK(to.holds(from, half));
 }
 
-TEST_CASE("a read fetches from a peer, or from the reader itself", "[endpoint]") {
+TEST_CASE("a read fetches from a peer, or from the reader itself", "[endpoint][read]") {
   const int peer = GENERATE(0, 1);
   network net(2);
   station& to = net.at(0);
   station& from = net.at(peer);
-  if (!to.link->traits().read) SKIP("the provider has no read");
+  REQUIRE(to.link->traits().read);
   const std::size_t bytes = std::min(half, to.link->traits().max_rma);
   net.post([&] {
     return to.link->read(
@@ -169,11 +94,12 @@ TEST_CASE("each write of an unfinished batch completes exactly once", "[endpoint
   CHECK(completed == waiting);
 }
 
-TEST_CASE("a rank that sleeps on its wait descriptor wakes for a first contact and for later messages", "[endpoint]") {
+TEST_CASE("a rank that sleeps on its wait descriptor wakes for a first contact and for later messages",
+          "[endpoint][sleep]") {
   network net(2);
   station& from = net.at(0);
   station& to = net.at(1);
-  if (to.link->wait_descriptor() < 0) SKIP("the provider must be polled");
+  REQUIRE(to.link->wait_descriptor() >= 0);
   for (std::size_t round = 1; round <= 3; ++round) {
     net.post([&] { return to.link->receive(to.destination(), 64, to.region.descriptor(), net.op()); });
     std::array<fabric::completion, 1> one{};

@@ -1,6 +1,8 @@
 // Ranks as threads, with an all-gather in memory, and the steps that tests of endpoints share.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <barrier>
 #include <chrono>
 #include <cstdlib>
@@ -38,6 +40,7 @@ inline std::vector<opened> open_ranks(int size, const std::function<void(fabric:
     wanted.rank = wanted.local_rank = static_cast<int>(rank);
     wanted.size = wanted.local_size = size;
     wanted.control_address = "127.0.0.1";
+    if (wanted.provider == "uet") wanted.auth_key = {1, 2, 3};
     if (adjust) adjust(wanted);
     try {
       ranks[rank].rails = fabric::open_rails(wanted, [&](std::span<const std::byte> mine) {
@@ -59,6 +62,31 @@ inline std::vector<opened> open_ranks(int size, const std::function<void(fabric:
     for (std::size_t rank = 0; rank < count; ++rank) threads.emplace_back(open, rank);
   }
   return ranks;
+}
+
+/// Sets an environment variable while it lives.
+class variable {
+ public:
+  variable(const char* name, const char* value) : name_(name) { ::setenv(name, value, 1); }
+  variable(const variable&) = delete;
+  variable& operator=(const variable&) = delete;
+  ~variable() { ::unsetenv(name_); }
+
+ private:
+  const char* name_;
+};
+
+/// What `step`, and any process that it forks, writes to standard error.
+inline std::string standard_error_of(const std::function<void()>& step) {
+  const ww::detail::file_descriptor file(::memfd_create("stderr", 0));
+  const ww::detail::file_descriptor usual(::dup(STDERR_FILENO));
+  ::dup2(file.get(), STDERR_FILENO);
+  step();
+  ::dup2(usual.get(), STDERR_FILENO);
+  std::string written(4096, '\0');
+  written.resize(
+      static_cast<std::size_t>(std::max<ssize_t>(::pread(file.get(), written.data(), written.size(), 0), 0)));
+  return written;
 }
 
 /// Repeats `step` until it returns true. False if ten seconds pass first.

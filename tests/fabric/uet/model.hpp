@@ -1,0 +1,68 @@
+// What the model of Ultra Ethernet promises, and the chance that it puts into everything else.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <optional>
+#include <random>
+#include <utility>
+
+namespace uet {
+
+inline constexpr std::size_t max_transfer = 40000;  // not a power of two, so that splitting leaves remainders
+inline constexpr std::size_t max_regions = 8;
+inline constexpr std::size_t transmit_depth = 64;
+inline constexpr std::size_t receive_depth = 128;
+inline constexpr std::size_t job_id_bytes = 3;
+
+/// An endpoint either carries CQ data or grants delivery completion, so that a caller cannot lean on both.
+struct features {
+  bool read = false;
+  bool cq_data = false;
+  bool hmem = false;
+};
+
+/// Ends the process unless the caller has kept this part of libfabric's contract.
+inline void demand(bool kept, const char* rule) {
+  if (kept) return;
+  (void)std::fprintf(stderr, "uet: contract broken: %s\n", rule);
+  std::abort();
+}
+
+class dice {
+ public:
+  explicit dice(std::uint64_t seed) : engine_(seed) {}
+
+  std::size_t below(std::size_t limit) { return static_cast<std::size_t>(engine_() % limit); }
+  bool one_in(std::size_t odds) { return below(odds) == 0; }
+
+  /// Half of all delays are none, and one in eight is up to `longest`.
+  std::chrono::microseconds delay(std::size_t longest) {
+    return std::chrono::microseconds(one_in(2) ? 0 : below(one_in(4) ? longest : 20));
+  }
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+/// Gives items back once their delays have passed, and so in another order.
+template <class Item>
+class delay_line {
+ public:
+  void add(Item item, std::chrono::microseconds delay) { items_.emplace(clock::now() + delay, std::move(item)); }
+
+  std::optional<Item> take() {
+    if (items_.empty() || items_.begin()->first > clock::now()) return std::nullopt;
+    return std::move(items_.extract(items_.begin()).mapped());
+  }
+
+ private:
+  using clock = std::chrono::steady_clock;
+  std::multimap<clock::time_point, Item> items_;
+};
+
+}  // namespace uet

@@ -1,0 +1,166 @@
+// The model of Ultra Ethernet is as hostile as it claims. Otherwise passing on it would mean nothing.
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "network.hpp"
+
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+void on_uet(fabric::request& wanted) {
+  wanted.provider = "uet";
+  wanted.auth_key = {1, 2, 3};
+  wanted.interfaces = {"uet0"};
+  wanted.wants_device_memory = true;
+}
+
+/// What the model says as it ends a process that does `misuse` with a transfer that is otherwise right.
+std::string complaint(const std::function<void(network&, fabric::endpoint&, fabric::endpoint::transfer)>& misuse) {
+  network net(1, on_uet);
+  int ending = 0;
+  std::string said = standard_error_of([&] {
+    const pid_t child = ::fork();
+    if (child == 0) {
+      const rlimit no_core{};
+      ::setrlimit(RLIMIT_CORE, &no_core);
+      (void)std::signal(SIGABRT, SIG_DFL);
+      misuse(net, *net.at(0).link, net.put(net.at(0), 0, 64));
+      ::_exit(0);
+    }
+    ::waitpid(child, &ending, 0);
+  });
+  CHECK(WTERMSIG(ending) == SIGABRT);
+  return said;
+}
+
+void write(network& net, const fabric::endpoint::transfer& what) {
+  net.post([&] { return net.at(0).link->write(what, std::nullopt, false, false); });
+}
+
+}  // namespace
+
+TEST_CASE("the model refuses posts, tears writes, and lets messages overtake them", "[uet]") {
+  const variable profile("WW_TEST_UET", "base-cq");
+  network net(2, on_uet);
+  station& from = net.at(0);
+  station& to = net.at(1);
+  constexpr std::size_t bytes = 4096;
+  bool refused = false;
+  bool torn = false;
+  bool overtaken = false;
+  CHECK(eventually([&] {
+    to.seen.clear();
+    std::memset(to.destination(), 0, bytes);
+    net.post([&] {
+      const fabric::posted outcome = to.link->receive(to.source(), 8, to.region.descriptor(), net.op());
+      refused = refused || outcome == fabric::posted::again;
+      return outcome;
+    });
+    net.post([&] { return from.link->write(net.put(from, 1, bytes), 7, false, false); });
+    net.post([&] { return from.link->send(1, from.source(), 8, from.region.descriptor(), net.op(), false); });
+    net.await([&] {
+      torn = torn || (to.destination()[0] == 0 && to.destination()[(bytes / 4) - 1] != 0);
+      overtaken = overtaken || (!to.seen.empty() && !to.holds(from, bytes));
+      return to.seen.size() == 2;
+    });
+    return refused && torn && overtaken;
+  }));
+}
+
+TEST_CASE("the model has eight regions, and the error names that limit", "[uet]") {
+  const variable profile("WW_TEST_UET", "base");
+  network net(1, on_uet);
+  const auto another = [&] { return net.at(0).link->register_memory({.data = net.at(0).source(), .bytes = 64}); };
+  std::vector<fabric::region> regions(7);
+  std::generate(regions.begin(), regions.end(), another);
+  CHECK_THROWS_WITH(another(), ContainsSubstring("limit is 8"));
+  regions.pop_back();
+  CHECK_NOTHROW(another());
+}
+
+TEST_CASE("the model's target refuses another job, an unknown key and a range past the end", "[uet]") {
+  const variable profile("WW_TEST_UET", "base");
+  const std::string wrong = GENERATE("job", "key", "range");
+  network net(1, on_uet);
+  const network other(1, [&](fabric::request& wanted) {
+    on_uet(wanted);
+    if (wrong == "job") wanted.auth_key[0] = 9;
+  });
+  station& from = net.at(0);
+  const station& to = other.ranks[0];
+  from.link->meet(to.link->name().data());
+  const std::vector<std::uint32_t> before = to.memory;
+  const std::uint64_t address = wrong == "range" ? (2 * half) - 63 : half;
+  const std::uint64_t key = to.region.key() ^ (wrong == "key" ? 1 : 0);
+  net.post([&] {
+    return from.link->write({1, from.source(), from.region.descriptor(), 64, address, key, net.op()}, std::nullopt,
+                            true, false);
+  });
+  REQUIRE(eventually([&] {
+    std::array<fabric::completion, 1> ignored{};
+    to.link->poll(ignored);
+    net.poll();
+    return !from.seen.empty();
+  }));
+  CHECK(from.seen[0].error == FI_EACCES);
+  CHECK(to.memory == before);
+}
+
+TEST_CASE("what the model writes into device memory is invisible until a read flushes it", "[uet]") {
+  const variable profile("WW_TEST_UET", "hmem");
+  constexpr std::size_t bytes = 4096;
+  const ww::detail::file_descriptor file(::memfd_create("device", 0));
+  REQUIRE(::ftruncate(file.get(), bytes) == 0);
+  const auto unmap = [](void* pages) { ::munmap(pages, bytes); };
+  const std::unique_ptr<void, decltype(unmap)> device(::mmap(nullptr, bytes, PROT_NONE, MAP_SHARED, file.get(), 0));
+  const auto visible = [&] {
+    std::uint32_t word = 0;
+    return ::pread(file.get(), &word, sizeof word, 0) == sizeof word ? word : UINT32_MAX;
+  };
+  network net(1, on_uet);
+  station& rank = net.at(0);
+  const fabric::region window = rank.link->register_memory({device.get(), bytes, ww::detail::memory_interface::cuda});
+  const auto with = [&](const fabric::region& remote) {
+    return fabric::endpoint::transfer{0, rank.source(), rank.region.descriptor(), 4, 0, remote.key(), net.op()};
+  };
+  net.post([&] { return rank.link->write(with(window), std::nullopt, true, false); });
+  net.await([&] { return rank.seen.size() == 1; });
+  CHECK(visible() == 0);
+  net.post([&] { return rank.link->read(with(rank.region), false); });
+  net.await([&] { return rank.seen.size() == 2; });
+  CHECK(visible() == 0);
+  net.post([&] { return rank.link->read(with(window), false); });
+  net.await([&] { return rank.seen.size() == 3; });
+  CHECK(visible() == 1000001);
+}
+
+TEST_CASE("the model ends a caller that breaks libfabric's contract", "[uet]") {
+  using transfer = fabric::endpoint::transfer;
+  const variable profile("WW_TEST_UET", "base");
+  const auto changed = [](auto change) {
+    return complaint([&](network& net, fabric::endpoint&, transfer what) { change(what), write(net, what); });
+  };
+  CHECK_THAT(changed([](transfer& what) { what.descriptor = nullptr; }), ContainsSubstring("descriptor"));
+  CHECK_THAT(changed([](transfer& what) { what.local = &what; }), ContainsSubstring("must lie in"));
+  CHECK_THAT(changed([](transfer& what) { what.bytes = 40001; }), ContainsSubstring("max_msg_size"));
+  CHECK_THAT(changed([](transfer& what) { what.op = nullptr; }), ContainsSubstring("context"));
+  CHECK_THAT(complaint([](network&, fabric::endpoint& link, transfer what) { link.read(what, false); }),
+             ContainsSubstring("FI_READ"));
+  CHECK_THAT(complaint([](network&, fabric::endpoint& link, transfer what) { link.write(what, 1, false, false); }),
+             ContainsSubstring("CQ data"));
+  CHECK_THAT(complaint([](network& net, fabric::endpoint&, transfer what) {
+               write(net, what);
+               *what.op = {};
+               net.await([&] { return !net.at(0).seen.empty(); });
+             }),
+             ContainsSubstring("belongs to the provider"));
+  CHECK_THAT(complaint([](network& net, fabric::endpoint&, transfer what) {
+               write(net, what);
+               net.at(0).region = {};
+               net.await([&] { return !net.at(0).seen.empty(); });
+             }),
+             ContainsSubstring("must stay open"));
+}
