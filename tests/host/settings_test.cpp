@@ -92,6 +92,10 @@ TEST_CASE("every setting has a variable, read whatever its letter case and surro
   CHECK(settings.fabric_job_id == 16777215U);
 }
 
+TEST_CASE("an interface may be named twice, for two rails on it") {
+  CHECK(read({"WARPWEFT_INTERFACE=lo,lo"}).interfaces == std::vector<std::string>{"lo", "lo"});
+}
+
 TEST_CASE("an empty variable is unset") {
   const auto settings = read({"WARPWEFT_RANK=", "WARPWEFT_TIMEOUT= \r", "WARPWEFT_INTERFACE="});
   CHECK_FALSE(settings.rank);
@@ -113,7 +117,7 @@ TEST_CASE("a value that cannot be read is refused, with its variable's name") {
       {"SIZE", {"0", "1048577", "two"}},
       {"ROOT",
        {"localhost", "localhost:", ":29500", "a:0", "a:65536", "a:80x", "::1:29500", "[::1]", "[]:1", "tcp://a:1"}},
-      {"INTERFACE", {",", "eth0,", "eth0,,eth1", "eth0 eth1", "eth0,eth0"}},
+      {"INTERFACE", {",", "eth0,", "eth0,,eth1", "eth0 eth1"}},
       {"DIRECT", {"2", "nope"}},
       {"TIMEOUT", {"0", "-1", "5 parsecs", "1.2.3s", ".", "s", "1,5s", "0.5ns", "2562048h", "nevermore"}},
       {"PEER_TIMEOUT", {"0ms"}},

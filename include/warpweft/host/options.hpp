@@ -36,7 +36,7 @@ struct options {
   std::optional<std::string> root{};       ///< "host:port" or "[address]:port", where rank 0 listens.
   std::optional<std::string> job{};        ///< A shared secret: only ranks that have it can join.
   std::optional<std::string> provider{};   ///< "verbs", "tcp" or any libfabric name. Default: the best that all have.
-  std::optional<std::string> interface{};  ///< Exact NIC or interface names, comma-separated.
+  std::optional<std::string> interface{};  ///< Exact NIC or interface names, comma-separated: one rail for each.
   std::optional<bool> direct{};            ///< False sends same-host traffic through libfabric too.
 
   std::optional<std::chrono::nanoseconds> timeout{};       ///< The limit on one wait for a peer. Default: 10 minutes.

@@ -107,9 +107,9 @@ inline std::optional<std::uint64_t> quantity(std::string_view text, std::span<co
   if (!unit || !whole) return std::nullopt;
 
   std::uint64_t part = 0;  // the fraction times the unit, by Horner's rule from the last digit
-  for (auto digit = fraction.rbegin(); digit != fraction.rend(); ++digit) {
-    if (*digit == '.') return std::nullopt;
-    part += static_cast<std::uint64_t>(*digit - '0') * *unit;
+  for (std::size_t i = fraction.size(); i-- > 0;) {
+    if (fraction[i] == '.') return std::nullopt;
+    part += static_cast<std::uint64_t>(fraction[i] - '0') * *unit;
     if (part % 10 != 0) return std::nullopt;
     part /= 10;
   }
@@ -158,14 +158,13 @@ inline std::optional<std::chrono::nanoseconds> duration(std::string_view text) {
   return nanoseconds(static_cast<nanoseconds::rep>(*count));
 }
 
-/// Names between commas, none of them empty or repeated.
+/// Names between commas, none of them empty. A name may repeat.
 inline std::optional<std::vector<std::string>> names(std::string_view text) {
   std::vector<std::string> found;
   for (std::size_t start = 0; start <= text.size();) {
     const std::size_t comma = std::min(text.find(',', start), text.size());
     const std::string_view name = trim(text.substr(start, comma - start));
     if (name.empty() || name.find_first_of(spaces) != std::string_view::npos) return std::nullopt;
-    if (std::find(found.begin(), found.end(), name) != found.end()) return std::nullopt;
     found.emplace_back(name);
     start = comma + 1;
   }

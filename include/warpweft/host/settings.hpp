@@ -149,7 +149,7 @@ inline void read_network_settings(settings_reader& reader, const options& given,
   out.provider = reader.string("provider", given.provider);
   if (const std::string list = reader.string("interface", given.interface); !list.empty()) {
     const auto names = parse::names(list);
-    if (!names) reader.reject("different names between commas, such as mlx5_0,mlx5_1");
+    if (!names) reader.reject("names between commas, such as mlx5_0,mlx5_1");
     out.interfaces = *names;
   }
   out.direct = reader.parsed("direct", given.direct, out.direct, parse::boolean, "0 or 1");
