@@ -2,29 +2,49 @@
 # ./dev lint [--fix | FILE...]: clang-format, ShellCheck, GCC's warnings and clang-tidy, all as errors.
 source "$(dirname "$0")/common.sh"
 
-need_packages clang-format-19:clang-format-19 clang-tidy-19:clang-tidy-19 shellcheck:shellcheck
-mapfile -t code < <(find "$root"/{include,tests,tools,examples,bench} -name '*.[ch]pp' | sort)
+need_packages clang-format-19:clang-format-19
+mapfile -t code < <(find "$root"/{include,tests,tools,examples,bench,docs} -name '*.[ch]pp' 2>/dev/null | sort)
 if [[ ${1:-} == --fix ]]; then exec clang-format-19 -i "${code[@]}"; fi
 
+# Version 22 does not search the system's headers, which is most of the work for 19. Not every distribution has it.
 need_test_tools
+tidy=clang-tidy-22
+(need_packages "$tidy:$tidy") 2>/dev/null && have "$tidy" || tidy=clang-tidy-19
+need_packages "$tidy:$tidy" shellcheck:shellcheck
 configure lint -DWARPWEFT_WERROR=ON
-build lint warpweft_all_headers
 
 failed=0
 if (($# > 0)); then
   mapfile -t code < <(realpath -e "$@")
 else
+  say "GCC's warnings"
+  build lint warpweft_all_headers || failed=1
   say "ShellCheck"
-  (cd "$root" && shellcheck -x -P tools/dev -e SC1091 dev .ci/run tools/dev/*.sh) || failed=1
+  (cd "$root" && find tools tests examples -name '*.sh' -exec shellcheck -x -P tools/dev -e SC1091 dev .ci/run {} +) ||
+    failed=1
   code+=("$trees/lint/tests/structure/all_headers.cpp")
 fi
 
 say "clang-format"
 printf '%s\0' "${code[@]}" | grep -zvF "$trees/" | xargs -0 clang-format-19 --dry-run --Werror || failed=1
 
+# Some files include another project's header that only `bench` or `integration` installs.
+sources=()
+for file in "${code[@]}"; do
+  [[ $file == *.cpp ]] || continue
+  if (($# == 0)) && grep -qE '^#include <(mpi\.h|shmem\.h|gloo/|torch/)' "$file" &&
+    ! grep -qF "\"$file\"" "$trees/lint/compile_commands.json"; then
+    echo "SKIPPED: clang-tidy on ${file#"$root/"}, which this tree cannot build" >&2
+  else
+    sources+=("$file")
+  fi
+done
+
 # Headers are checked through the files that include them. Those that CMake does not build borrow a neighbour's flags.
-say "clang-tidy"
-printf '%s\0' "${code[@]}" | grep -z '\.cpp$' | xargs -0 -r ls -S --zero |
-  xargs -0 -r -n 1 -P "$jobs" clang-tidy-19 --quiet -p "$trees/lint" --config-file="$root/.clang-tidy" 2>&1 |
+say "$tidy"
+# shellcheck disable=SC2011  # ls ends each name with a zero byte, and starts the longest files first
+((${#sources[@]} == 0)) || ls -S --zero "${sources[@]}" |
+  xargs -0 -n 1 -P "$jobs" "$tidy" --quiet -p "$trees/lint" --config-file="$root/.clang-tidy" \
+    --extra-arg={-Wno-unknown-warning-option,-Wno-c2y-extensions,-Wno-error,"-I$root/tests","-I$root/bench"} 2>&1 |
   { grep -v '^[0-9]* warnings\? generated' || true; } || failed=1
 exit "$failed"
