@@ -42,13 +42,13 @@ void on_the_host(ww::world& world, ww::stream& stream, views in, [[maybe_unused]
   auto window = world.allocate<float>(1);
   ww::launch(stream, ww::grid{1}, in_a_kernel, in, window.data());
 #ifdef MISTAKES
-  auto second = window;                                                // refused: deleted
-  ww::world twin = world;                                              // refused: deleted
-  world.release(window);                                               // refused: release
-  world.allocate<std::string>(1);                                      // refused: trivially_copyable
-  ww::buffer<std::string> strings(1);                                  // refused: needs a trivially copyable
-  ww::launch(stream, ww::grid{1}, in_a_kernel, in);                    // refused: launch
-  ww::launch(stream, ww::grid{1}, by_reference, value);                // refused: takes its parameters by value
+  auto second = window;                                                  // refused: deleted
+  ww::world twin = world;                                                // refused: deleted
+  world.release(window);                                                 // refused: release
+  world.allocate<std::string>(1);                                        // refused: trivially_copyable
+  ww::buffer<std::string> strings(1);                                    // refused: needs a trivially copyable
+  ww::launch(stream, ww::grid{1}, in_a_kernel, in);                      // refused: launch
+  ww::launch(stream, ww::grid{1}, by_reference, value);                  // refused: takes its parameters by value
   ww::atomic_fetch_add(stream, world.view(), in.integers.remote(0), 1);  // refused: atomic_fetch_add
 #endif
   world.release(std::move(window));

@@ -27,13 +27,13 @@ layers() {
   done
 }
 
-# Comments and messages may name a vendor; code may not. The PyTorch example has to ask PyTorch for its stream.
+# Comments and messages may name a vendor; code may not.
 vendors() {
   local file names='\b(cuda|hip|cu|nvml|hsa_)[A-Z]|\bCU[a-z]|<(cuda|hip|cooperative_groups)|__(CUDA|HIP|NVCC|AMD|gfx|nv_)'
   names+='|__(global|device|host|shared|constant|syncthreads|shfl|threadfence|builtin_amdgcn)|\b(thread|block)(Idx|Dim)\b'
   names+='|\bWARPWEFT_(CUDA|HIP|CPU)\b'
   find include/warpweft examples bench -name '*.[ch]pp' -not -path 'include/warpweft/platform/*' \
-    -not -path include/warpweft/core/config.hpp -not -path 'examples/pytorch/*' | while read -r file; do
+    -not -path include/warpweft/core/config.hpp | while read -r file; do
     sed -E 's/"([^"\\]|\\.)*"//g; s|//.*||' "$file" | grep -HnE --label="$file" "$names" || true
   done
 }

@@ -8,11 +8,16 @@ run_stage() {
   local scripts=$root/tools/dev
   case $1 in
     test | lint | fuzz) "$scripts/$1.sh" ;;
-    slow) build_cpu_tree && run_tests cpu -L '^slow$' ;;
     tsan | asan) "$scripts/sanitize.sh" "$1" ;;
     cuda | hip) "$scripts/cross.sh" "$1" ;;
-    chaos) build_cpu_tree && "$scripts/chaos.sh" "$trees/cpu" --short ;;
-    *) build_cpu_tree && "$scripts/$1.sh" "$trees/cpu" ;;
+    *)
+      build_cpu_tree
+      case $1 in
+        slow) run_tests cpu -L '^slow$' ;;
+        chaos) "$scripts/chaos.sh" "$trees/cpu" --short ;;
+        *) "$scripts/$1.sh" "$trees/cpu" ;;
+      esac
+      ;;
   esac
 }
 

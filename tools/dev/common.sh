@@ -64,6 +64,8 @@ need_test_tools() {
   need_packages g++:g++ cmake:cmake ninja-build:ninja libfabric-dev catch2 ccache:ccache iproute2:ip spin:spin
 }
 
+conda_client() { command -v micromamba || command -v mamba || command -v conda; }
+
 # conda_prefix NAME SPEC...: prints a folder that holds those conda-forge packages. Returns 77 with no conda client.
 conda_prefix() {
   local prefix=$cache/$1 client
@@ -72,7 +74,7 @@ conda_prefix() {
   {
     flock 9
     if [[ $(cat "$prefix/.specs" 2>/dev/null) != "$*" ]]; then
-      client=$(command -v micromamba || command -v mamba || command -v conda) || return 77
+      client=$(conda_client) || return 77
       say "Installing $* from conda-forge"
       rm -rf "$prefix"
       quietly "$client" create -y -p "$prefix" --override-channels -c conda-forge "$@" || return 1
@@ -106,11 +108,12 @@ run_tests() {
   ctest --test-dir "$trees/$1" --output-on-failure --no-tests=error -j "$((jobs < 4 ? jobs : 4))" "${@:2}"
 }
 
-# The tree of `test`, which other stages use too.
+# build_cpu_tree [TARGET...]: the tree of `test`, which other stages use too.
+# shellcheck disable=SC2120
 build_cpu_tree() {
   need_test_tools
   configure cpu
-  build cpu
+  build cpu "$@"
 }
 
 # run_stages [--list | STAGE...]: calls run_stage for those of `stages` that are named, or for all. It goes on to the

@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# ./dev integration [STAGE...]: the checks that are too slow for CI, or download too much.
+source "$(dirname "$0")/common.sh"
+
+stages=(debian conda conan wheel pytorch launchers-slow scale)
+
+run_pytorch() {
+  local prefix
+  prefix=$(conda_prefix pytorch pytorch-cpu) || skip "PyTorch needs micromamba, mamba or conda"
+  need_compiler
+  export PYTHONDONTWRITEBYTECODE=1 TORCH_EXTENSIONS_DIR=$trees/pytorch GLOO_SOCKET_IFNAME=lo WARPWEFT_PROVIDER=tcp
+  for direct in 1 0; do
+    WARPWEFT_DIRECT=$direct timeout 600 "$prefix/bin/torchrun" --nproc-per-node 3 --rdzv-backend c10d \
+      --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1 "$root/examples/pytorch/agree_with_gloo.py"
+  done
+}
+
+run_stage() {
+  case $1 in
+    pytorch) run_pytorch ;;
+    launchers-slow | scale)
+      build_cpu_tree
+      "$root/tools/dev/$1.sh" "$trees/cpu"
+      ;;
+    *)
+      build_cpu_tree warpweft-run
+      "$root/tests/packaging/consume.sh" "$1" "$trees/cpu"
+      ;;
+  esac
+}
+
+run_stages "$@"
