@@ -1,0 +1,1 @@
+warpweft_add_folders(.)
