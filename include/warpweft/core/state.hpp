@@ -71,9 +71,9 @@ struct alignas(128) mailbox {
   // Lets a CPU lane drive the proxy's engine. It returns whether anything happened.
   bool (*assist)(void* proxy, int channel, assistance);
   void* proxy;
-  std::uint32_t deferred;  // the proxy put off an `assistance::send`, hoping for a fuller frame
-  bool networked;          // some peer has no direct route
-  bool crowded;            // more busy threads than cores
+  std::uint32_t deferred;   // the proxy put off an `assistance::send`, hoping for a fuller frame
+  std::uint32_t networked;  // some peer has no direct route for some window
+  bool crowded;             // more busy threads than cores
 
   alignas(128) fault_record fault;  // kernels to host
 

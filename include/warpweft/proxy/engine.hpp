@@ -1,0 +1,148 @@
+// The protocol on one rail. It never blocks, and never calls a GPU's runtime, which could wait for a waiting kernel.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include <warpweft/proxy/channel.hpp>
+#include <warpweft/proxy/inbox.hpp>
+#include <warpweft/proxy/port.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::proxy {
+
+/// A mutex that pollers, which only try it, leave to a thread that waits for it.
+class polling_mutex {
+ public:
+  void lock() {
+    waiters_.fetch_add(1, std::memory_order_relaxed);
+    mutex_.lock();
+    waiters_.fetch_sub(1, std::memory_order_relaxed);
+  }
+  bool try_lock() { return waiters_.load(std::memory_order_relaxed) == 0 && mutex_.try_lock(); }
+  void unlock() { mutex_.unlock(); }
+
+ private:
+  std::mutex mutex_;
+  std::atomic<int> waiters_{0};
+};
+
+/// Callers hold `mutex`.
+class engine {
+ public:
+  engine(std::unique_ptr<fabric::endpoint> opened, std::size_t rail, const surroundings& world)
+      : port_(std::move(opened), rail, world,
+              inbox::buffer_bytes(world.plan) +
+                  static_cast<std::size_t>(world.channels) * channel::buffer_bytes(world.plan)),
+        inbox_(port_, channels_) {}
+  engine(const engine&) = delete;
+  engine& operator=(const engine&) = delete;
+  ~engine() { halt(); }
+
+  polling_mutex mutex;
+
+  void add_channel(const ring& source, std::vector<side_ring*> sides) {
+    channels_.push_back(std::make_unique<channel>(port_, static_cast<int>(channels_.size()), source, std::move(sides)));
+  }
+
+  port& rail() { return port_; }
+  [[nodiscard]] const channel_list& channels() const { return channels_; }
+  [[nodiscard]] bool halted() const { return halted_; }
+
+  /// From here on neither the proxy nor the NIC touches any window.
+  void halt() {
+    halted_ = true;
+    port_.endpoint().shut();
+  }
+
+  /// Does all that can be done now. Returns whether anything happened.
+  bool progress() {
+    if (halted_) return false;
+    const bool served = serve_all();
+    if (!poll()) return served;
+    serve_all();  // acknowledgements and answers go at once, and waiting kernels hear of completions
+    return true;
+  }
+
+  /// Starts what a kernel has just queued on one channel. Returns whether a frame was left open to take more.
+  bool start(std::size_t index) {
+    if (halted_) return false;
+    channel& queue = *channels_[index];
+    const std::uint64_t rma = port_.count.writes_posted + port_.count.reads_posted;
+    queue.serve(haste::urgent_frames);
+    // Polling frees buffers, and lets go of a post that the endpoint keeps for a batch.
+    if (queue.stalled() || rma != port_.count.writes_posted + port_.count.reads_posted) {
+      if (poll()) queue.serve(haste::urgent_frames);
+    }
+    return !queue.idle();
+  }
+
+ private:
+  bool serve_all() {
+    bool moved = false;
+    for (const auto& each : channels_) {
+      if (!each->idle()) moved = each->serve(haste::all_frames) || moved;
+    }
+    return moved;
+  }
+
+  bool poll() {
+    inbox_.post_receives();
+    const std::size_t count = port_.endpoint().poll(completions_);
+    for (std::size_t i = 0; i < count; ++i) dispatch(completions_[i]);
+    port_.start_flush();
+    return count != 0;
+  }
+
+  void dispatch(const fabric::completion& event) {
+    auto* op = static_cast<operation*>(event.op);
+    if (event.error != 0) [[unlikely]] {
+      return absorb_error(op, event.error);
+    }
+    if (op == nullptr) {
+      if (event.arrival) inbox_.count(event.data);
+      return;
+    }
+    switch (op->what) {
+      case purpose::receive: inbox_.receive(*op, event.length); break;
+      case purpose::flush:
+        port_.end_flush();
+        inbox_.flushed();
+        break;
+      case purpose::write:
+      case purpose::read: owner_of(*op).moves().complete(static_cast<pending&>(*op)); break;
+      default: owner_of(*op).out().complete(*op); break;
+    }
+  }
+
+  /// An error on the receiving side says little: it may be a stray's, or a departed peer's. If something of this job
+  /// was lost, its sender's operation fails or times out. A write or a read that failed never counts as finished.
+  [[gnu::cold, gnu::noinline]] void absorb_error(operation* op, int error) {
+    const std::string reason = fabric::endpoint::describe(error);
+    if (op == nullptr || op->what == purpose::receive) {
+      port_.log(log_level::debug, "the provider reports, for no send of ours: %s", reason.c_str());
+      if (op != nullptr) inbox_.recycle(*op);
+      return;
+    }
+    port_.report(op->on, reason);
+    if (op->what == purpose::frame || op->what == purpose::ack || op->what == purpose::answer) {
+      owner_of(*op).out().complete(*op);
+    }
+  }
+
+  [[nodiscard]] channel& owner_of(const operation& op) const {
+    return *channels_[static_cast<std::size_t>(op.on->channel)];
+  }
+
+  port port_;
+  channel_list channels_;
+  inbox inbox_;
+  std::array<fabric::completion, 64> completions_{};
+  bool halted_ = false;
+};
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::proxy

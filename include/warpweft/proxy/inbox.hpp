@@ -1,0 +1,170 @@
+// Takes in one rail's frames and write arrivals, and applies each frame when its turn has come.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <warpweft/proxy/channel.hpp>
+#include <warpweft/proxy/records.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::proxy {
+
+using channel_list = std::vector<std::unique_ptr<channel>>;
+
+class inbox {
+ public:
+  inbox(port& owner, const channel_list& channels) : port_(owner), channels_(channels), receives_(owner.plan.receives) {
+    for (operation& each : receives_) {
+      each.buffer = owner.carve(owner.plan.frame_bytes);
+      unposted_.push_back(&each);
+    }
+  }
+
+  static std::size_t buffer_bytes(const strategy& plan) { return plan.receives * port::footprint(plan.frame_bytes); }
+
+  void post_receives() {
+    for (; !unposted_.empty(); unposted_.pop_back()) {
+      operation& next = *unposted_.back();
+      const fabric::posted outcome =
+          port_.endpoint().receive(next.buffer, port_.plan.frame_bytes, port_.buffer_descriptor(), &next);
+      if (!port_.took(outcome, nullptr)) return;
+    }
+  }
+
+  /// A receive has ended, with `bytes` in its buffer.
+  void receive(operation& done, std::size_t bytes) {
+    unposted_.push_back(&done);
+    const std::span<const std::byte> frame(done.buffer, std::min(bytes, port_.plan.frame_bytes));
+    if (!is_ours(frame, port_.token)) [[unlikely]] {
+      if (port_.count.strays++ == 0) port_.log(log_level::warn, "ignoring a message that is not from this job");
+      return;
+    }
+    const auto head = wire::read<wire::header>(frame.data());
+    if (const char* flaw = accept(head, frame)) [[unlikely]] {
+      reject(head, flaw);
+    }
+  }
+
+  /// A receive has failed. Its buffer goes back to the provider.
+  void recycle(operation& failed) { unposted_.push_back(&failed); }
+
+  /// A peer's write has landed.
+  void count(std::uint32_t data) {
+    const auto from = wire::arrival::unpack(data);
+    if (port_.plan.order != ordering::by_counting || from.channel >= channels_.size() ||
+        from.source >= static_cast<std::uint32_t>(port_.ranks)) [[unlikely]] {
+      ++port_.count.strays;
+      return;
+    }
+    link& on = channels_[from.channel]->links()[static_cast<int>(from.source)];
+    on.in.count_arrival(from.slot);
+    if (on.in.holds_frames()) catch_up(on);
+  }
+
+  /// The port's flush has ended.
+  void flushed() {
+    std::size_t ready = 0;
+    for (; ready < flushing_.size() && port_.has_flushed(flushing_[ready].ticket); ++ready) {
+      link& on = *flushing_[ready].on;
+      on.in.end_flush();
+      catch_up(on);  // may add to the list, with a later ticket
+    }
+    flushing_.erase(flushing_.begin(), flushing_.begin() + static_cast<std::ptrdiff_t>(ready));
+  }
+
+ private:
+  struct sink {
+    const strategy& plan;
+    channel& via;
+    link& on;
+
+    [[nodiscard]] std::size_t room_for_answers() const { return wire::max_requests - on.answers_owed(); }
+    [[nodiscard]] std::size_t largest_reply() const { return plan.eager_bytes; }
+    [[nodiscard]] std::size_t largest_write() const { return plan.write ? plan.piece_bytes : 0; }
+    [[nodiscard]] bool expects_reply(std::uint64_t cookie, std::uint64_t bytes) const {
+      return via.moves().open().expects_reply(on, cookie, bytes);
+    }
+    void owe(const answer& owed) const { via.out().owe(on, owed); }
+    void take_reply(std::uint64_t cookie, const std::byte* data, std::uint64_t bytes) const {
+      via.moves().open().take_reply(cookie, data, bytes);
+    }
+  };
+
+  struct flush_wait {
+    link* on;
+    std::uint64_t ticket;
+  };
+
+  [[nodiscard]] sink sink_for(link& on) const {
+    return {port_.plan, *channels_[static_cast<std::size_t>(on.channel)], on};
+  }
+
+  /// Says what is wrong with a frame, which has then changed nothing; or takes it and returns null.
+  const char* accept(const wire::header& head, std::span<const std::byte> frame) {
+    if (const char* flaw = check_header(head, frame.size(), port_.ranks, static_cast<int>(channels_.size())))
+      return flaw;
+    link& on = channels_[head.channel]->links()[static_cast<int>(head.source)];
+    if (!on.out.is_plausible(head.ack)) return "it acknowledges a frame that was not sent";
+    if (head.has(wire::header::numbered)) {
+      if (!on.in.is_new(head.sequence)) return "its number is repeated, or outside the window";
+      const conditions needs{port_.plan.order == ordering::by_counting ? head.writes : 0,
+                             head.has(wire::header::needs_flush) && port_.needs_flush()};
+      if (on.in.is_due(head.sequence, needs)) [[likely]] {
+        if (const char* flaw = apply(on, frame)) return flaw;
+      } else {
+        hold(on, head.sequence, needs, frame);
+      }
+      if (on.in.holds_frames()) catch_up(on);
+    }
+    on.out.acknowledge(head.ack);
+    return nullptr;
+  }
+
+  const char* apply(link& on, std::span<const std::byte> frame) {
+    const sink to = sink_for(on);
+    const std::span<const std::byte> body = frame.subspan(sizeof(wire::header));
+    if (const char* flaw = check_records(body, port_.windows, to)) return flaw;
+    apply_records(body, port_.windows, to);
+    on.in.advance();
+    if (wire::read<wire::header>(frame.data()).has(wire::header::wants_ack)) to.via.out().owe_ack(on);
+    return nullptr;
+  }
+
+  /// It keeps a copy, because held frames could otherwise take every receive buffer from the one that they wait for.
+  [[gnu::noinline]] void hold(link& on, std::uint32_t sequence, conditions needs, std::span<const std::byte> frame) {
+    inflow::frame copy;
+    if (!spares_.empty()) {
+      copy = std::move(spares_.back());
+      spares_.pop_back();
+    }
+    copy.assign(frame.begin(), frame.end());
+    on.in.hold(sequence, needs, std::move(copy));
+  }
+
+  [[gnu::noinline]] void catch_up(link& on) {
+    for (inflow::frame due = on.in.take_due(); !due.empty(); due = on.in.take_due()) {
+      if (const char* flaw = apply(on, due)) return reject(wire::read<wire::header>(due.data()), flaw);
+      spares_.push_back(std::move(due));
+    }
+    if (on.in.begin_flush()) flushing_.push_back({&on, port_.request_flush()});
+  }
+
+  /// The frame carries the job's token, so a rank has gone wrong, and its link cannot go on.
+  [[gnu::cold, gnu::noinline]] void reject(const wire::header& head, const char* flaw) const {
+    port_.control.fail(status::system, text("rank %d refused frame %u from rank %u on channel %u: %s", port_.rank,
+                                            head.sequence, head.source, unsigned{head.channel}, flaw));
+  }
+
+  port& port_;
+  const channel_list& channels_;
+  std::vector<operation> receives_;
+  std::vector<operation*> unposted_;
+  std::vector<inflow::frame> spares_;
+  std::vector<flush_wait> flushing_;  // in the order of their tickets
+};
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::proxy

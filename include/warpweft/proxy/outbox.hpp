@@ -1,0 +1,271 @@
+// Everything that one channel sends: frames, writes, acknowledgements, and answers to its peers' requests. Each
+// channel has buffers of its own, so that a slow peer stalls only a channel that has traffic for it.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <vector>
+
+#include <warpweft/proxy/port.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::proxy {
+
+/// Operations with a buffer each. The last one returned goes out first, so that few pages are ever touched.
+class operation_pool {
+ public:
+  operation_pool(port& owner, std::size_t count, std::size_t buffer_bytes) : all_(count) {
+    for (operation& each : all_) {
+      each.buffer = owner.carve(buffer_bytes);
+      free_.push_back(&each);
+    }
+  }
+
+  /// The one that `take` removes, made ready for use. Null if there is none.
+  operation* next(purpose what, link& on) {
+    if (free_.empty()) return nullptr;
+    free_.back()->what = what;
+    free_.back()->on = &on;
+    return free_.back();
+  }
+  void take() { free_.pop_back(); }
+  void give_back(operation& used) { free_.push_back(&used); }
+
+ private:
+  std::vector<operation> all_;
+  std::vector<operation*> free_;
+};
+
+/// Which open frames to send.
+enum class haste : std::uint8_t { urgent_frames, all_frames };
+
+class outbox {
+ public:
+  explicit outbox(port& owner)
+      : port_(owner),
+        frames_(owner, owner.plan.frames, owner.plan.frame_bytes),
+        small_(owner, small_operations, sizeof(wire::header)) {}
+
+  static std::size_t buffer_bytes(const strategy& plan) {
+    return plan.frames * port::footprint(plan.frame_bytes) + small_operations * port::footprint(sizeof(wire::header));
+  }
+
+  /// Adds a record to the link's frame, and returns where its `tail` bytes go. Null: try again later.
+  std::byte* append(link& to, const wire::record& item, std::size_t tail = 0) {
+    const std::size_t bytes = sizeof item + tail;
+    if (static_cast<std::size_t>(to.limit - to.cursor) < bytes && !open_frame(to)) [[unlikely]] {
+      return nullptr;
+    }
+    return wire::write(std::exchange(to.cursor, to.cursor + bytes), item);
+  }
+
+  /// The same for a record whose operand counts the bytes of `data` that follow it.
+  bool append_bytes(link& to, const wire::record& item, const std::byte* data) {
+    const std::size_t tail = wire::padded(item.operand);
+    std::byte* at = append(to, item, tail);
+    if (at == nullptr) return false;
+    if (tail == 0) return true;
+    wire::write(at + tail - sizeof(std::uint64_t), std::uint64_t{0});  // so that the padding leaks nothing
+    std::memcpy(at, data, item.operand);
+    return true;
+  }
+
+  /// Posts a write that the link's next frame covers. False: try again later.
+  bool write(link& to, const fabric::endpoint::transfer& what, bool to_device) {
+    const ordering order = port_.plan.order;
+    // Each counted write takes a place in the target's completion queue, so small ones are charged more.
+    const std::uint64_t charge = order == ordering::by_counting ? std::max(what.bytes, least_charge) : what.bytes;
+    // Earlier signals should not wait behind bulk that they do not cover.
+    if (to.open != nullptr && what.bytes >= bulk_bytes && !seal(to)) return false;
+    if (to.closing || to.broken || !to.out.may_write(charge)) return false;
+
+    std::optional<std::uint32_t> data;
+    if (order == ordering::by_counting) {
+      data = wire::arrival{static_cast<std::uint32_t>(port_.rank), static_cast<std::uint32_t>(to.channel),
+                           to.out.next_slot()}
+                 .pack();
+    }
+    if (!port_.took(port_.endpoint().write(what, data, order == ordering::by_delivery, true), &to)) return false;
+    ++port_.count.writes_posted;
+    if (order == ordering::by_delivery) ++to.undelivered;
+    to.out.wrote(charge, to_device);
+    if (to.out.ack_is_due()) ask_for_ack(to);
+    return true;
+  }
+
+  void write_ended(link& on) const {
+    if (port_.plan.order == ordering::by_delivery) --on.undelivered;
+  }
+
+  /// Whether the link's traffic up to `mark` has landed. If not, it sees to it that the peer will say when.
+  bool confirm(link& on, std::uint64_t mark) {
+    if (!on.out.has_asked(mark)) ask_for_ack(on);
+    return on.out.has_landed(mark);
+  }
+
+  void owe_ack(link& to) {
+    to.owes_ack = true;
+    activate(to);
+  }
+
+  void owe(link& to, const answer& owed) {
+    if (to.first_answer >= wire::max_requests || to.answers_owed() == 0) {
+      to.answers.erase(to.answers.begin(), to.answers.begin() + static_cast<std::ptrdiff_t>(to.first_answer));
+      to.first_answer = 0;
+    }
+    to.answers.push_back(owed);
+    activate(to);
+  }
+
+  [[nodiscard]] bool idle() const { return active_.empty(); }
+
+  /// Answers go before the channel's own next operations, so that its bulk cannot starve them.
+  void answer_requests() {
+    for (link* each : active_) {
+      while (each->answers_owed() != 0 && send_answer(*each, each->answers[each->first_answer])) ++each->first_answer;
+    }
+  }
+
+  /// Sends what can go.
+  void send(haste how) {
+    std::size_t kept = 0;
+    for (link* each : active_) {
+      if (each->wants_ack && each->open == nullptr) open_frame(*each);
+      if (each->open != nullptr && (how == haste::all_frames || each->urgent || each->wants_ack)) seal(*each);
+      if (each->owes_ack) acknowledge(*each);
+      each->active =
+          !each->broken && (each->open != nullptr || each->wants_ack || each->owes_ack || each->answers_owed() != 0);
+      if (each->active) active_[kept++] = each;
+    }
+    active_.resize(kept);
+  }
+
+  /// The provider has done with one of this outbox's operations.
+  void complete(operation& done) {
+    if (done.what == purpose::ack) done.on->acking = false;
+    if (done.what == purpose::answer) write_ended(*done.on);
+    (done.what == purpose::frame ? frames_ : small_).give_back(done);
+  }
+
+ private:
+  static constexpr std::size_t small_operations = 64;
+  static constexpr std::size_t bulk_bytes = 64 << 10;
+  static constexpr std::size_t least_charge = 4 << 10;
+
+  void activate(link& on) {
+    if (!std::exchange(on.active, true)) active_.push_back(&on);
+  }
+
+  void ask_for_ack(link& on) {
+    on.wants_ack = true;
+    activate(on);
+  }
+
+  /// Sends the open frame, if there is one, and starts another.
+  [[gnu::noinline]] bool open_frame(link& to) {
+    if (to.broken || (to.open != nullptr && !seal(to)) || !to.out.may_number()) return false;
+    to.open = frames_.next(purpose::frame, to);
+    if (to.open == nullptr) return false;
+    frames_.take();
+    to.cursor = to.open->buffer + sizeof(wire::header);
+    to.limit = to.open->buffer + port_.plan.frame_bytes;
+    activate(to);
+    return true;
+  }
+
+  [[nodiscard]] wire::header header_for(const link& to) const {
+    return {.token = port_.token,
+            .version = wire::version,
+            .flags = 0,
+            .channel = static_cast<std::uint16_t>(to.channel),
+            .source = static_cast<std::uint32_t>(port_.rank),
+            .sequence = 0,
+            .ack = to.in.expected(),
+            .writes = 0,
+            .length = 0};
+  }
+
+  bool post(operation& frame, const wire::header& head) {
+    link& to = *frame.on;
+    wire::write(frame.buffer, head);
+    const std::size_t bytes = sizeof head + head.length;
+    if (to.broken ||
+        !port_.took(port_.endpoint().send(to.peer, frame.buffer, bytes, port_.buffer_descriptor(), &frame, false),
+                    &to)) {
+      return false;
+    }
+    to.owes_ack = false;  // every header carries one
+    return true;
+  }
+
+  bool seal(link& to) {
+    to.closing = to.undelivered != 0;
+    if (to.closing) return false;
+    wire::header head = header_for(to);
+    head.length = static_cast<std::uint32_t>(static_cast<std::size_t>(to.cursor - to.open->buffer) - sizeof head);
+    to.out.number(head, to.wants_ack);
+    if (!post(*to.open, head)) return false;
+    ++port_.count.frames_sent;
+    to.out.sent(head);
+    to.open = nullptr;
+    to.cursor = to.limit = nullptr;
+    to.urgent = to.wants_ack = false;
+    return true;
+  }
+
+  /// It has no number and waits for nothing, so two full windows cannot block each other.
+  void acknowledge(link& to) {
+    operation* ack = to.acking ? nullptr : small_.next(purpose::ack, to);
+    if (ack == nullptr || !post(*ack, header_for(to))) return;
+    small_.take();
+    to.acking = true;
+    ++port_.count.acks_sent;
+  }
+
+  bool send_answer(link& to, answer& owed) {
+    const wire::record& asked = owed.asked;
+    const std::byte* data = reinterpret_cast<const std::byte*>(&owed.old_value);
+    std::uint64_t bytes = sizeof owed.old_value;
+    if (asked.what() == wire::kind::get) {
+      const window_route* window = port_.windows[asked.window()];
+      if (window == nullptr || !window->holds(asked.offset(), asked.operand)) return true;  // released meanwhile
+      if (asked.modifier() != static_cast<unsigned>(wire::return_path::in_reply) && asked.operand != 0) {
+        if (!write_back(to, *window, owed)) return false;
+        owed.asked.operand = 0;  // only the empty reply is left to send
+      }
+      data = window->data + asked.offset();
+      bytes = asked.operand;
+    }
+    const std::uint64_t cookie = low_bits(owed.details.cookie, offset_bits);
+    if (!append_bytes(to, wire::record::make(wire::kind::reply, 0, 0, cookie, bytes), data)) return false;
+    to.urgent = true;
+    return true;
+  }
+
+  /// A get on a provider that cannot read.
+  bool write_back(link& to, const window_route& window, const answer& owed) {
+    operation* op = small_.next(purpose::answer, to);
+    if (op == nullptr) return false;
+    const fabric::endpoint::transfer what{to.peer,
+                                          window.data + owed.asked.offset(),
+                                          window.descriptors[port_.rail],
+                                          owed.asked.operand,
+                                          owed.details.operand,
+                                          owed.details.key,
+                                          op};
+    if (!write(to, what, owed.asked.modifier() == static_cast<unsigned>(wire::return_path::write_to_device))) {
+      return false;
+    }
+    small_.take();
+    return true;
+  }
+
+  port& port_;
+  operation_pool frames_;
+  operation_pool small_;       // acknowledgements, and the writes that answer gets
+  std::vector<link*> active_;  // those with something to send
+};
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::proxy

@@ -1,0 +1,52 @@
+// What the proxy knows about each window: where this rank's part lies, and how to name each peer's.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include <warpweft/core/limits.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::proxy {
+
+/// What peers' frames may do to a window.
+enum class window_use : std::uint8_t { local_only, data, data_and_atomics, signals };
+
+/// A peer's part of a window, in two bytes, since there is one for every rank.
+struct remote_part {
+  std::uint16_t window : window_bits;  // the peer's own number for it
+  std::uint16_t on_host : 1;           // its proxy can touch it
+  std::uint16_t registered : 1;        // its NICs can
+};
+
+struct rma_target {
+  std::uint64_t address;
+  std::uint64_t key;
+};
+
+struct window_route {
+  std::byte* data = nullptr;  // as the proxy and the NICs address it
+  std::uint64_t bytes = 0;
+  window_use use = window_use::local_only;
+  bool on_host = false;
+  bool registered = false;
+  std::array<void*, max_rails> descriptors{};
+  std::array<rma_target, max_rails> own{};
+
+  std::vector<remote_part> parts;   // by rank
+  std::vector<rma_target> targets;  // by rail, then rank
+
+  [[nodiscard]] bool holds(std::uint64_t offset, std::uint64_t length) const {
+    return offset <= bytes && length <= bytes - offset;
+  }
+
+  [[nodiscard]] const rma_target& target(std::size_t rail, int peer) const {
+    return targets[rail * parts.size() + static_cast<std::size_t>(peer)];
+  }
+};
+
+/// By this rank's number for the window; null where there is none. It changes only while every engine is locked.
+using route_table = std::array<const window_route*, max_windows>;
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::proxy

@@ -1,0 +1,222 @@
+// A rank's proxy: its engines and their threads, and the passing of failures between kernels and the job.
+#pragma once
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include <warpweft/core/fault_text.hpp>
+#include <warpweft/proxy/driver.hpp>
+#include <warpweft/proxy/lane_help.hpp>
+#include <warpweft/proxy/rail_set.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::proxy {
+
+struct service_setup {
+  mailbox* shared;
+  std::vector<ring> rings;
+  const channel_state* readable_states;  // null if the host cannot read device memory
+  bool lanes_help;
+  bool skip_ordering;
+  duration timeout;
+  duration peer_timeout;
+  logger log;
+};
+
+class service {
+ public:
+  [[gnu::cold]] service(job& control, fabric::rail_list opened, service_setup setup)
+      : control_(control),
+        setup_(std::move(setup)),
+        rails_(make_rails(control, std::move(opened), setup_)),
+        help_(rails_, *setup_.shared) {
+    mailbox& shared = *setup_.shared;
+    const long threads = setup_.lanes_help ? 1 : 2;  // that are busy in each rank
+    shared.crowded = threads > cores_per_rank();
+    if (setup_.lanes_help) {
+      shared.assist = &lane_help::assist;
+      shared.proxy = &help_;
+    }
+    make_drivers();
+    for (const auto& each : drivers_) each->start();
+    control_.on_failure([this](status code) { tell_kernels(code); });
+  }
+  service(const service&) = delete;
+  service& operator=(const service&) = delete;
+  ~service() {
+    control_.on_failure({});
+    stop();
+  }
+
+  rail_set& rails() { return rails_; }
+
+  /// Ends the threads, and with them every access to a window. Kernels that still wait get `aborted`.
+  [[gnu::cold]] void stop() {
+    tell_kernels(status::aborted);
+    for (const auto& each : drivers_) each->stop();
+    rails_.halt();
+  }
+
+  /// Makes a kernel's fault the job's failure.
+  void relay_fault() const {
+    const fault_record& record = setup_.shared->fault;
+    const std::uint32_t code = __atomic_load_n(&record.code, __ATOMIC_ACQUIRE);  // pairs with record_fault
+    if (code == 0 || has_failed()) return;
+    const fault_context world{control_.rank(), control_.size(), static_cast<int>(setup_.rings.size()),
+                              seconds(setup_.timeout)};
+    control_.fail(static_cast<status>(code), describe(record, world));
+  }
+
+  /// Waits until everything in the rings is complete, or the world has failed. Returns what was still missing at
+  /// `limit`, if anything.
+  std::optional<std::string> quiet(duration limit) {
+    std::array<std::uint64_t, max_channels> goals{};
+    for (std::size_t i = 0; i < setup_.rings.size(); ++i) {
+      const std::uint64_t* tail = setup_.readable_states == nullptr ? nullptr : &setup_.readable_states[i].tail;
+      goals[i] = observe(setup_.rings[i].progress->quieted);
+      if (tail != nullptr && observe(*tail) == goals[i]) continue;
+      const std::scoped_lock lock(rails_.home_of(i).mutex);
+      goals[i] = rails_.home_of(i).channels()[i]->request_quiet(tail);
+    }
+    const steady_clock::time_point deadline = deadline_after(limit);
+    std::uint32_t idle = 0;
+    for (std::size_t i = 0; i < setup_.rings.size(); ++i) {
+      while (!reached(observe(setup_.rings[i].progress->quieted), goals[i]) && !has_failed()) {
+        if (steady_clock::now() > deadline) return name_awaited(i);
+        idle = await_progress(idle) ? 0 : idle + 1;
+      }
+    }
+    return std::nullopt;
+  }
+
+ private:
+  static rail_set make_rails(job& control, fabric::rail_list opened, const service_setup& setup) {
+    strategy plan = strategy_for(opened[0]->traits());
+    if (setup.skip_ordering) plan.order = ordering::by_network;
+    setup.log(log_level::info, "signals stay behind their data by %s; up to %zu bytes travel in frames",
+              name_of(plan.order), plan.eager_bytes);
+    return {control, std::move(opened), plan, setup.rings, setup.log};
+  }
+
+  /// A launcher may have given this rank cores of its own, so its allowance is not divided again.
+  [[nodiscard]] long cores_per_rank() const {
+    cpu_set_t allowed{};
+    const long share = ::sysconf(_SC_NPROCESSORS_ONLN) / control_.local_size();
+    return ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? std::min<long>(share, CPU_COUNT(&allowed)) : share;
+  }
+
+  void make_drivers() {
+    const std::size_t rails = rails_.engines().size();
+    const std::size_t threads = std::cmp_greater(cores_per_rank(), rails) ? rails : 1;
+    // Where the thread is the only driver and has a core, it stays awake through a step of the kernel's computing.
+    const bool crowded = cores_per_rank() < 2;
+    const pacing pace{std::chrono::microseconds(setup_.lanes_help ? 100 : crowded ? 1000 : 20'000), crowded};
+    for (std::size_t index = 0; index < threads; ++index) {
+      std::vector<engine*> own;
+      for (std::size_t rail = index; rail < rails; rail += threads) own.push_back(rails_.engines()[rail].get());
+      drivers_.push_back(std::make_unique<driver>(own, pace, [this, own, index] { return step(own, index == 0); }));
+    }
+  }
+
+  [[nodiscard]] bool has_failed() const { return __atomic_load_n(&setup_.shared->failure, __ATOMIC_ACQUIRE) != 0; }
+
+  void tell_kernels(status code) const {
+    std::uint32_t none = 0;
+    __atomic_compare_exchange_n(&setup_.shared->failure, &none, static_cast<std::uint32_t>(code), false,
+                                __ATOMIC_RELEASE, __ATOMIC_RELAXED);
+  }
+
+  verdict step(const std::vector<engine*>& own, bool first) {
+    if (first) {
+      relay_fault();
+      if (has_failed()) {  // nothing that is still on its way may land once the application has moved on
+        rails_.halt();
+        return verdict::finished;
+      }
+      if (++steps_ % 64 == 0) watch_for_leavers();
+      relieved_.store(help_.was_polled(), std::memory_order_relaxed);
+    } else if (has_failed()) {
+      return verdict::finished;
+    }
+    if (relieved_.load(std::memory_order_relaxed)) return verdict::relieved;
+    bool worked = false;
+    for (engine* each : own) {
+      const std::unique_lock lock(each->mutex, std::try_to_lock);
+      worked = (lock && guarded(*each, [each] { return each->progress(); })) || worked;
+    }
+    if (worked && drivers_.size() > 1) wake();  // the other rails may have been handed stripes
+    return worked ? verdict::worked : verdict::idle;
+  }
+
+  void wake() const {
+    for (const auto& each : drivers_) each->wake();
+  }
+
+  /// One turn of a host thread's wait for the proxy.
+  bool await_progress(std::uint32_t idle) {
+    if (setup_.lanes_help && help_.poll()) return true;
+    if (!setup_.lanes_help) wake();
+    if (idle < 2000) {
+      ::sched_yield();
+    } else {
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
+    return false;
+  }
+
+  [[gnu::cold]] std::string name_awaited(std::size_t index) const {
+    const std::scoped_lock lock(rails_.home_of(index).mutex);
+    const link* awaited = rails_.home_of(index).channels()[index]->awaited_link();
+    return text("the operations of channel %zu%s", index,
+                awaited == nullptr ? "" : text(" to rank %d", awaited->peer).c_str());
+  }
+
+  /// A rank that has said goodbye serves its peers only for a while. After that, traffic for it would never complete.
+  [[gnu::cold]] void watch_for_leavers() {
+    const steady_clock::time_point now = steady_clock::now();
+    if (now < next_watch_) return;
+    next_watch_ = now + std::chrono::milliseconds(200);
+    int leaver = -1;
+    bool gone = false;
+    for (const auto& each : rails_.engines()) {
+      const std::scoped_lock lock(each->mutex);
+      for (const auto& queue : each->channels()) {
+        const link* awaited = queue->awaited_link();
+        if (awaited == nullptr || !control_.has_left(awaited->peer)) continue;
+        leaver = awaited->peer;
+        gone = gone || awaited->broken;
+      }
+    }
+    if (leaver < 0) leaver_unseen_ = now;
+    if (leaver < 0 || (!gone && now - leaver_unseen_ < setup_.peer_timeout)) return;
+    control_.fail(status::peer_lost, text("rank %d has operations for rank %d, which has already ended its world",
+                                          control_.rank(), leaver));
+  }
+
+  job& control_;
+  service_setup setup_;
+  rail_set rails_;
+  lane_help help_;
+  std::atomic<bool> relieved_{false};
+
+  // The first driver's own.
+  std::uint32_t steps_ = 0;
+  steady_clock::time_point next_watch_{};
+  steady_clock::time_point leaver_unseen_ = steady_clock::now();
+
+  std::vector<std::unique_ptr<driver>> drivers_;
+};
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::proxy

@@ -1,0 +1,54 @@
+// How the protocol uses a provider, chosen from what it can do. Every rank arrives at the same choice.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include <warpweft/fabric/profile.hpp>
+#include <warpweft/proxy/wire.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::proxy {
+
+/// How a frame is kept behind the writes that it covers.
+enum class ordering : std::uint8_t {
+  by_network,   // the provider delivers a send after earlier writes
+  by_counting,  // the target counts writes by their CQ data
+  by_delivery,  // the sender awaits their delivery completions
+};
+
+constexpr const char* name_of(ordering how) {
+  return how == ordering::by_network ? "the network" : how == ordering::by_counting ? "counting" : "awaiting delivery";
+}
+
+struct strategy {
+  ordering order;
+  bool write;
+  bool read;
+  std::size_t frame_bytes;
+  std::size_t eager_bytes;  // up to this size a put or a get is copied into a frame
+  std::size_t piece_bytes;  // of one RMA
+  std::size_t frames;       // send buffers for each channel
+  std::size_t receives;
+};
+
+inline strategy strategy_for(const fabric::profile& can) {
+  // Where the CPU moves the bytes anyway, two more copies of 32 KiB cost less than a second system call.
+  const std::size_t frame = std::min<std::size_t>(can.max_message, can.software ? (64 << 10) + 256 : 8 << 10) / 8 * 8;
+  const std::size_t room = frame - sizeof(wire::header) - sizeof(wire::record);
+  const bool rma = can.write && (can.send_after_write || can.cq_data_bytes >= 4 || can.delivery_complete);
+  return {
+      .order = can.send_after_write || !rma ? ordering::by_network
+               : can.cq_data_bytes >= 4     ? ordering::by_counting
+                                            : ordering::by_delivery,
+      .write = rma,
+      .read = can.read,
+      .frame_bytes = frame,
+      .eager_bytes = std::min<std::size_t>(room, can.software ? 32 << 10 : 1 << 10),
+      .piece_bytes = std::min<std::size_t>(can.max_rma, wire::max_piece),
+      .frames = can.software ? 16U : 64U,
+      .receives = std::clamp<std::size_t>(can.receive_depth, 1, can.software ? 16 : 256),
+  };
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::proxy

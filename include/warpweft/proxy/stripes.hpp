@@ -1,0 +1,84 @@
+// Spreads a channel's large transfers over the rails. A channel has one home rail, whose engine reads the kernels'
+// ring. It hands pieces to each other rail through a side ring, which that rail's engine serves like any other.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include <warpweft/proxy/ring_reader.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::proxy {
+
+/// The memory of a side ring, and the state of its one producer.
+class side_ring {
+ public:
+  side_ring() { view().reset(0); }
+
+  [[nodiscard]] ring view() { return {slots_.data(), &progress_, shift}; }
+  [[nodiscard]] const std::uint64_t& finished() const { return progress_.finished; }
+  [[nodiscard]] std::uint64_t tail() const { return tail_; }
+
+  /// False if the ring is full.
+  bool push(const descriptor& item) {
+    if (tail_ - observe(progress_.consumed) == slots_.size()) return false;
+    view().write(tail_++, item);
+    ends_in_quiet_ = item.what() == command::quiet;
+    return true;
+  }
+
+  /// Whether every piece has landed. If not, it sees to it that a later call will find so.
+  bool settle() {
+    if (!ends_in_quiet_ && !push(descriptor::control(command::quiet))) return false;
+    return reached(observe(progress_.quieted), tail_);
+  }
+
+ private:
+  static constexpr unsigned shift = 4;
+
+  std::array<descriptor, 1U << shift> slots_{};
+  alignas(64) ring_progress progress_{};
+  alignas(64) std::uint64_t tail_ = 0;
+  bool ends_in_quiet_ = true;
+};
+
+class stripes {
+ public:
+  /// With no `sides`, everything stays on the home rail.
+  explicit stripes(std::vector<side_ring*> sides) : sides_(std::move(sides)) {}
+
+  [[nodiscard]] bool splits(std::uint64_t bytes) const { return bytes >= least_bytes && !sides_.empty(); }
+
+  /// An even share for each rail, in whole pages.
+  [[nodiscard]] std::uint64_t share_of(std::uint64_t bytes) const { return (bytes / (sides_.size() + 1) | 4095U) + 1; }
+
+  /// Whose turn it is. Null is the home rail.
+  [[nodiscard]] side_ring* next() const { return turn_ < sides_.size() ? sides_[turn_] : nullptr; }
+
+  void pass_turn() {
+    unsettled_ = true;
+    turn_ = turn_ == sides_.size() ? 0 : turn_ + 1;
+  }
+
+  /// Whether everything on the other rails has landed. Signals, fences and quiets wait for it.
+  bool settle() {
+    if (!unsettled_) [[likely]] {
+      return true;
+    }
+    unsettled_ = false;
+    for (side_ring* side : sides_) unsettled_ = !side->settle() || unsettled_;
+    return !unsettled_;
+  }
+
+ private:
+  static constexpr std::uint64_t least_bytes = 256 << 10;  // below this, the wait before a signal outweighs the gain
+
+  std::vector<side_ring*> sides_;
+  std::size_t turn_ = 0;
+  bool unsettled_ = false;
+};
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::proxy

@@ -1,0 +1,126 @@
+// The wire format. Nothing in it depends on vendor, warp width or grid size. Numbers are little-endian.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include <warpweft/core/descriptor.hpp>
+#include <warpweft/core/limits.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::wire {
+
+static_assert(std::endian::native == std::endian::little, "warpweft: the wire format needs a little-endian host");
+
+inline constexpr std::uint8_t version = 1;
+
+// A link is the traffic between two ranks on one channel and rail. These bound what one end may have outstanding.
+inline constexpr std::uint32_t frame_window = 32;    // frames that are not acknowledged
+inline constexpr std::uint32_t max_requests = 256;   // gets and fetching atomics that are not answered
+inline constexpr std::uint64_t max_piece = 1 << 20;  // bytes in one RMA
+/// Bytes in writes that are not acknowledged. It is all that another channel's message can find queued before it.
+inline constexpr std::uint64_t write_window = 2 * max_piece;
+
+/// Just below the wrap, so that every run crosses it.
+inline constexpr std::uint32_t first_sequence = 0xffff'ffc0;
+
+/// A frame is a header and records. One that is not numbered has no records, and only acknowledges.
+struct header {
+  static constexpr std::uint8_t numbered = 1;
+  static constexpr std::uint8_t wants_ack = 2;
+  static constexpr std::uint8_t needs_flush = 4;  // one of its `writes` went to device memory
+  static constexpr std::uint8_t all_flags = 7;
+
+  std::uint64_t token;
+  std::uint8_t version;
+  std::uint8_t flags;
+  std::uint16_t channel;
+  std::uint32_t source;
+  std::uint32_t sequence;
+  std::uint32_t ack;     // every frame before this number, in the other direction, has been applied
+  std::uint32_t writes;  // RMA writes since the frame before. They land before this one is applied
+  std::uint32_t length;  // of the records
+
+  [[nodiscard]] bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
+};
+
+enum class kind : std::uint8_t {
+  value,         // the low `modifier() + 1` bytes of the operand
+  bytes,         // `operand` bytes follow
+  signal,        // add the operand
+  atomic_add,    // add the operand; the modifier is an atomic_code
+  atomic_fetch,  // likewise, and a `request` follows
+  get,           // of `operand` bytes; the modifier is a `return_path`, and a `request` follows
+  reply,         // to the request whose cookie is `offset()`; `operand` bytes follow
+};
+
+enum class return_path : std::uint8_t { in_reply, write_to_host, write_to_device };
+
+struct record {
+  static constexpr unsigned modifier_shift = 4;
+  static constexpr unsigned window_shift = modifier_shift + 3;
+  static constexpr unsigned offset_shift = window_shift + window_bits;
+
+  std::uint64_t head;
+  std::uint64_t operand;
+
+  /// `window` is the target's own number for it.
+  static constexpr record make(kind what, unsigned modifier, std::uint32_t window, std::uint64_t offset,
+                               std::uint64_t operand) {
+    return {static_cast<std::uint64_t>(what) | std::uint64_t{modifier} << modifier_shift |
+                std::uint64_t{window} << window_shift | offset << offset_shift,
+            operand};
+  }
+
+  [[nodiscard]] constexpr kind what() const { return static_cast<kind>(low_bits(head, modifier_shift)); }
+  [[nodiscard]] constexpr unsigned modifier() const {
+    return static_cast<unsigned>(low_bits(head, window_shift) >> modifier_shift);
+  }
+  [[nodiscard]] constexpr std::uint32_t window() const {
+    return static_cast<std::uint32_t>(low_bits(head >> window_shift, window_bits));
+  }
+  [[nodiscard]] constexpr std::uint64_t offset() const { return head >> offset_shift; }
+};
+
+struct request {
+  std::uint64_t cookie;
+  std::uint64_t operand;  // a get's address to write to, or the value that a compare-exchange expects
+  std::uint64_t key;
+};
+
+static_assert(sizeof(header) == 32 && sizeof(record) == 16 && sizeof(request) == 24);
+static_assert(record::offset_shift + offset_bits == 64);
+
+/// Records start at multiples of 8 bytes.
+constexpr std::size_t padded(std::size_t bytes) { return (bytes + 7) & ~std::size_t{7}; }
+
+template <class T>
+T read(const std::byte* at) {
+  T value;
+  std::memcpy(&value, at, sizeof value);
+  return value;
+}
+
+/// Returns the byte after it.
+template <class T>
+std::byte* write(std::byte* at, const T& value) {
+  std::memcpy(at, &value, sizeof value);
+  return at + sizeof value;
+}
+
+/// A write's CQ data: whose it is, and which frame waits for it.
+struct arrival {
+  std::uint32_t source;
+  std::uint32_t channel;
+  std::uint32_t slot;  // the frame's number, modulo the window
+
+  [[nodiscard]] constexpr std::uint32_t pack() const { return (source * max_channels + channel) * frame_window + slot; }
+  static constexpr arrival unpack(std::uint32_t data) {
+    return {data / frame_window / max_channels, data / frame_window % max_channels, data % frame_window};
+  }
+};
+
+static_assert(std::uint64_t{max_ranks} * max_channels * frame_window <= std::uint64_t{1} << 32U);
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::wire
