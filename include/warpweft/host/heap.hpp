@@ -1,0 +1,139 @@
+// Carves blocks from a few large arenas that grow on demand. So there is no heap size to set, and few memory regions.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <map>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include <warpweft/platform/runtime.hpp>
+#include <warpweft/proxy/rail_set.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail {
+
+class heap;
+
+struct arena {
+  heap* owner = nullptr;
+  std::shared_ptr<platform::segment> memory;
+  proxy::registration regions;              // empty if NICs cannot reach it
+  std::map<std::size_t, std::size_t> gaps;  // offset and length, all zeroed
+};
+
+struct block {
+  arena* home = nullptr;
+  std::size_t offset = 0;
+  std::size_t bytes = 0;
+
+  [[nodiscard]] std::byte* lanes() const { return home->memory->lanes() + offset; }
+};
+
+enum class heap_kind : std::uint8_t {
+  host,
+  device,
+  unshared,  // device memory for this rank's kernels alone
+};
+
+class heap {
+ public:
+  /// `nics` is null for memory that is not to be registered.
+  [[gnu::cold]] heap(const platform::device& on, heap_kind kind, std::size_t first_bytes, proxy::rail_set* nics)
+      : device_(on), kind_(kind), nics_(nics) {
+    add_arena(first_bytes);
+  }
+  heap(const heap&) = delete;
+  heap& operator=(const heap&) = delete;
+  ~heap() {
+    for (const auto& each : arenas_) {
+      if (nics_ != nullptr) nics_->unregister(each->regions);
+    }
+  }
+
+  /// It lasts as long as the heap.
+  [[nodiscard]] const arena& first() const { return *arenas_[0]; }
+
+  /// Zeroed, and aligned as a window is.
+  [[gnu::cold]] block carve(std::size_t wanted) {
+    const std::size_t bytes = platform::whole_units(wanted, window_alignment);
+    for (const auto& each : arenas_) {
+      if (const block found = cut(*each, bytes); found.home != nullptr) return found;
+    }
+    const std::size_t least = platform::whole_units(bytes, arena_unit);
+    try {
+      add_arena(std::max(least, next_size()));
+    } catch (const error& refusal) {
+      if (refusal.status() != status::out_of_resources || next_size() <= least) throw;
+      add_arena(least);
+    }
+    return cut(*arenas_.back(), bytes);
+  }
+
+  /// Nothing may touch the block any more. An arena that falls empty is freed.
+  [[gnu::cold]] static void give_back(block& used) {
+    if (used.home != nullptr) used.home->owner->take_back(std::exchange(used, {}));
+  }
+
+ private:
+  static constexpr std::size_t mebibyte = 1 << 20;
+  static constexpr std::size_t arena_unit = 2 * mebibyte;
+
+  /// Arenas double up to a size that wastes little of a GPU. Where regions are scarce they keep growing, and faster.
+  [[nodiscard]] std::size_t next_size() const {
+    std::size_t total = 0;
+    for (const auto& each : arenas_) total += each->memory->size();
+    if (kind_ == heap_kind::unshared) return total;
+    if (nics_ != nullptr && nics_->spare_regions() < 16) return std::max(64 * mebibyte, 3 * total);
+    return std::clamp(total, 40 * mebibyte, 1024 * mebibyte);
+  }
+
+  void add_arena(std::size_t bytes) {
+    auto made = std::make_unique<arena>();
+    made->owner = this;
+    const auto where = kind_ == heap_kind::host ? platform::memory_kind::host : platform::memory_kind::device;
+    made->memory = kind_ == heap_kind::unshared ? platform::allocate_private(device_, bytes)
+                                                : platform::allocate_shared(device_, where, bytes);
+    made->gaps.emplace(0, made->memory->size());
+    arenas_.reserve(arenas_.size() + 1);
+    if (nics_ != nullptr) made->regions = nics_->register_memory(made->memory->for_nic());
+    arenas_.push_back(std::move(made));
+  }
+
+  static block cut(arena& from, std::size_t bytes) {
+    for (const auto& gap : from.gaps) {
+      const auto [offset, length] = gap;  // a copy: the gap is erased below
+      if (length < bytes) continue;
+      if (length > bytes) from.gaps.emplace(offset + bytes, length - bytes);
+      from.gaps.erase(offset);
+      return {&from, offset, bytes};
+    }
+    return {};
+  }
+
+  void take_back(const block& used) {
+    arena& home = *used.home;
+    auto gap = home.gaps.emplace(used.offset, used.bytes).first;
+    if (gap != home.gaps.begin() && std::prev(gap)->first + std::prev(gap)->second == gap->first) --gap;
+    for (auto next = std::next(gap); next != home.gaps.end() && next->first == gap->first + gap->second;) {
+      gap->second += next->second;
+      next = home.gaps.erase(next);
+    }
+    if (gap->second < home.memory->size() || &home == &first()) {
+      platform::zero(device_, *home.memory, used.offset, used.bytes);
+      return;
+    }
+    if (nics_ != nullptr) nics_->unregister(home.regions);
+    platform::retire(std::move(home.memory));  // freeing it here could wait for a kernel
+    std::erase_if(arenas_, [&](const auto& each) { return each.get() == &home; });
+  }
+
+  const platform::device& device_;
+  heap_kind kind_;
+  proxy::rail_set* nics_;
+  std::vector<std::unique_ptr<arena>> arenas_;
+};
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail

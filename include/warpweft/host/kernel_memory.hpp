@@ -1,0 +1,125 @@
+// The memory behind a `world_view`: the state that its kernels share, the mailbox and the rings.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <bitset>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <new>
+#include <optional>
+#include <vector>
+
+#include <warpweft/core/world_view.hpp>
+#include <warpweft/platform/runtime.hpp>
+#include <warpweft/proxy/ring_reader.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail {
+
+/// For tests that need a small ring, counters about to wrap, or a protocol that is broken on purpose.
+struct tuning {
+  std::size_t ring_slots = 2048;  // a power of two, at least 2
+  std::uint64_t first_index = 0;
+  bool skip_ordering = false;
+  bool skip_flush = false;
+};
+
+class kernel_memory {
+ public:
+  [[gnu::cold]] kernel_memory(const platform::device& on, int channels, const tuning& tuned)
+      : device_(on),
+        channels_(static_cast<std::size_t>(channels)),
+        shift_(static_cast<unsigned>(std::countr_zero(tuned.ring_slots))) {
+    if (!std::has_single_bit(tuned.ring_slots) || tuned.ring_slots < 2) {
+      throw_error(status::invalid_argument, "a ring of %zu slots is not a power of two", tuned.ring_slots);
+    }
+    pinned_ = platform::allocate_shared(on, platform::memory_kind::host,
+                                        sizeof(mailbox) + (channels_ << shift_) * sizeof(descriptor));
+    ::new (pinned_->host()) mailbox{};
+    for (const proxy::ring& each : rings()) each.reset(tuned.first_index);
+
+    state_ = platform::allocate_private(on, sizeof(world_state) + channels_ * sizeof(channel_state));
+    const std::vector<channel_state> fresh(channels_, first_state(tuned.first_index));
+    platform::upload(on, state_->lanes() + sizeof(world_state), fresh.data(), channels_ * sizeof(channel_state));
+  }
+
+  [[nodiscard]] mailbox& shared() const { return *reinterpret_cast<mailbox*>(pinned_->host()); }
+
+  [[nodiscard]] std::vector<proxy::ring> rings() const {
+    auto* slots = reinterpret_cast<descriptor*>(pinned_->host() + sizeof(mailbox));
+    std::vector<proxy::ring> all(channels_);
+    for (std::size_t i = 0; i < channels_; ++i) all[i] = {slots + (i << shift_), &shared().progress[i], shift_};
+    return all;
+  }
+
+  /// Null if the host cannot read device memory.
+  [[nodiscard]] const channel_state* readable_states() const {
+    return state_->host() == nullptr ? nullptr : reinterpret_cast<channel_state*>(state_->host() + sizeof(world_state));
+  }
+
+  /// Fills in what lies in this memory.
+  void describe(world_handle& handle) const {
+    handle.state = reinterpret_cast<world_state*>(state_->lanes());
+    handle.channel_states = reinterpret_cast<channel_state*>(state_->lanes() + sizeof(world_state));
+    handle.host = reinterpret_cast<mailbox*>(pinned_->lanes());
+    handle.rings = reinterpret_cast<descriptor*>(pinned_->lanes() + sizeof(mailbox));
+    handle.channels = static_cast<int>(channels_);
+    handle.ring_shift = static_cast<std::uint8_t>(shift_);
+  }
+
+  /// Takes the directory's first free place, if there is one. Running kernels may read it, so its length comes last.
+  [[gnu::cold]] std::optional<std::uint32_t> list(const directory_entry& entry) {
+    std::uint32_t place = 0;
+    while (place < directory_places && listed_[place]) ++place;
+    if (place == directory_places) return std::nullopt;
+    directory_entry empty = entry;
+    empty.bytes = 0;
+    upload(entry_offset(place), empty);
+    upload(entry_offset(place) + offsetof(directory_entry, bytes), entry.bytes);
+    listed_[place] = true;
+    places_used_ = std::max(places_used_, place + 1);
+    upload(offsetof(world_state, places_used), places_used_);
+    return place;
+  }
+
+  [[gnu::cold]] void unlist(std::uint32_t place) {
+    upload(entry_offset(place) + offsetof(directory_entry, bytes), std::uint64_t{0});
+    listed_[place] = false;
+  }
+
+ private:
+  static std::size_t entry_offset(std::uint32_t place) {
+    return offsetof(world_state, directory) + place * sizeof(directory_entry);
+  }
+
+  template <class T>
+  void upload(std::size_t offset, const T& value) const {
+    platform::upload(device_, state_->lanes() + offset, &value, sizeof value);
+  }
+
+  static channel_state first_state(std::uint64_t first) {
+    channel_state state{};
+    state.tail = first;
+    state.seen = {first, first, first};
+    for (std::uint64_t bytes = 1; bytes <= largest_staging_slot;) {
+      const staging_class size = staging_class_for(bytes);
+      state.tickets[size.index] = first;
+      for (std::uint64_t ticket = first; ticket != first + size.slots; ++ticket) {
+        state.slots[size.first_slot + ticket % size.slots] = {.turn = ticket, .busy_until = first};
+      }
+      bytes = std::uint64_t{size.slot_bytes} + 1;
+    }
+    return state;
+  }
+
+  const platform::device& device_;
+  std::size_t channels_;
+  unsigned shift_;
+  std::shared_ptr<platform::segment> pinned_;
+  std::shared_ptr<platform::segment> state_;
+  std::bitset<directory_places> listed_;
+  std::uint32_t places_used_ = 0;
+};
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail

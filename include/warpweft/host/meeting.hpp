@@ -1,0 +1,60 @@
+// The ranks of a group, inside one call that they all make.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include <warpweft/bootstrap/job.hpp>
+#include <warpweft/core/together.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail {
+
+class meeting {
+ public:
+  meeting(job& control, const rank_group& group, const char* call) : control_(control), group_(group), call_(call) {}
+
+  [[nodiscard]] const char* call() const { return call_; }
+  [[nodiscard]] std::uint64_t id() const { return group_.id; }
+  [[nodiscard]] bool is_whole_world() const { return group_.id == 0; }
+  [[nodiscard]] std::size_t size() const {
+    return group_.members.empty() ? static_cast<std::size_t>(control_.size()) : group_.members.size();
+  }
+  [[nodiscard]] int world_rank(std::size_t member) const {
+    return group_.members.empty() ? static_cast<int>(member) : group_.members[member];
+  }
+
+  [[nodiscard]] std::vector<std::byte> exchange(std::span<const std::byte> mine) const {
+    return control_.all_gather(group_, call_, mine);
+  }
+  [[nodiscard]] exchanger as_exchanger() const {
+    return [*this](std::span<const std::byte> mine) { return exchange(mine); };
+  }
+
+  template <class Record>
+  [[nodiscard]] std::vector<Record> gather(const Record& mine) const {
+    return gather_records(as_exchanger(), mine);
+  }
+
+  void barrier() const { (void)gather(std::byte{}); }
+
+  /// Runs a local step, and throws on every member if it threw on one.
+  void together(const std::function<void()>& step) const {
+    if (const std::optional<error> failure = try_together(as_exchanger(), call_, step, group_.members)) {
+      throw error(*failure);
+    }
+  }
+
+ private:
+  job& control_;
+  const rank_group& group_;
+  const char* call_;
+};
+
+inline void run_together(job& control, const rank_group& group, const char* call, const std::function<void()>& step) {
+  meeting(control, group, call).together(step);
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail

@@ -1,0 +1,44 @@
+// The owner of an array of signals: 64-bit counters that start at 0 and only grow.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include <warpweft/core/signal_view.hpp>
+#include <warpweft/host/window_owner.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI {
+
+/// Made by `world.allocate_signals`. Its members mean what its view's do.
+class signal_array {
+ public:
+  signal_array() = default;
+
+  [[nodiscard]] signal_array_view view() const {
+    const detail::window_record* record = inside_.record();
+    return record == nullptr ? signal_array_view() : detail::access::make<signal_array_view>(record->signals());
+  }
+
+  [[nodiscard]] std::size_t size() const { return view().size(); }
+  [[nodiscard]] signal_ref operator[](std::size_t index) const { return view()[index]; }
+
+ private:
+  friend detail::owner_access;
+  explicit signal_array(detail::window_owner claim) : inside_(std::move(claim)) {}
+
+  detail::window_owner inside_;
+};
+
+namespace detail {
+
+/// (all of `group`)
+inline signal_array allocate_signals(const std::shared_ptr<world_core>& core, const rank_group& group, const char* call,
+                                     std::size_t count) {
+  return owner_access::make<signal_array>(
+      {core, core->make_window(group, call, {window_origin::signals, count, sizeof(std::uint64_t)})});
+}
+
+}  // namespace detail
+}  // namespace warpweft::inline WARPWEFT_ABI

@@ -1,0 +1,182 @@
+// The kernels behind the stream forms of the operations. Each runs the same code as a user's kernel would.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include <warpweft/device.hpp>
+#include <warpweft/platform/runtime.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI {
+
+/// A `stream` or a `stream_view`: the `who` of a call from the host.
+template <class Who>
+concept stream_like = std::convertible_to<const Who&, stream_view>;
+
+namespace detail::on_stream {
+
+template <class Operation>
+WARPWEFT_KERNEL void run(Operation operation) {
+  operation.run(this_block());
+}
+
+/// For an operation that one lane does.
+template <class Who, class Operation>
+void enqueue(const Who& on, const Operation& operation) {
+  launch(on, grid{1, 1}, run<Operation>, operation);
+}
+
+enum class direction : std::uint8_t { put, get };
+
+/// A put or a get, of which each block takes a slice. `Local` is a pointer to bytes or a `local_handle`.
+template <direction Way, class Local, class Note>
+struct transfer {
+  world_handle world;
+  call during;
+  remote_handle remote;
+  Local local;
+  std::size_t count;
+  std::size_t size;
+  Note note;
+
+  template <class Block>
+  WARPWEFT_DEVICE void run(const Block& block) const {
+    // Every block checks the whole range, so that a bad one changes nothing.
+    if (enter_transfer(block, world, during, remote, local, count, size, note) != status::ok) return;
+    const bool by_nic = std::is_same_v<Local, local_handle> && mapped_address(remote, size) == nullptr;
+    const std::size_t share = by_nic ? count : (count / static_cast<std::size_t>(block_count()) | 255U) + 1;
+    const std::size_t first = share * static_cast<std::size_t>(block_index());
+    if (block_index() != 0 && first >= count) return;
+
+    remote_handle there = remote;
+    there.offset += first;
+    Local here = local;
+    if constexpr (std::is_same_v<Local, local_handle>) {
+      here.offset += first;
+    } else {
+      here += first * size;
+    }
+    const std::size_t mine = count - first < share ? count - first : share;
+    if constexpr (Way == direction::get) {
+      get_checked(block, world, during, here, there, mine, size);
+    } else {
+      put_checked(block, world, during, there, here, mine, size, note);
+    }
+  }
+};
+
+struct signal {
+  world_view world;
+  int peer;
+  signal_ref counter;
+  std::uint64_t add;
+
+  template <class Block>
+  WARPWEFT_DEVICE void run(const Block& block) const {
+    signal_add(block, world, peer, counter, add);
+  }
+};
+
+struct wait {
+  world_view world;
+  signal_ref counter;
+  std::uint64_t value;
+  bool consumes;
+
+  template <class Block>
+  WARPWEFT_DEVICE void run(const Block& block) const {
+    consumes ? consume(block, world, counter, value) : wait_until(block, world, counter, value);
+  }
+};
+
+struct order {
+  world_view world;
+  call which;
+
+  template <class Block>
+  WARPWEFT_DEVICE void run(const Block& block) const {
+    which == call::fence ? fence(block, world) : which == call::quiet ? quiet(block, world) : flush_local(block, world);
+  }
+};
+
+template <class T>
+struct value {
+  world_view world;
+  remote_ref<T> to;
+  T item;
+
+  template <class Block>
+  WARPWEFT_DEVICE void run(const Block& block) const {
+    put_value(block, world, to, item);
+  }
+};
+
+template <class T>
+struct addition {
+  world_view world;
+  remote_ref<T> to;
+  T amount;
+
+  template <class Block>
+  WARPWEFT_DEVICE void run(const Block& block) const {
+    atomic_add(block, world, to, amount);
+  }
+};
+
+struct runs {
+  world_handle world;
+  remote_handle remote;
+  const std::byte* source;
+  strided shape;
+  std::size_t size;
+
+  template <class Block>
+  WARPWEFT_DEVICE void run(const Block& block) const {
+    put_runs(block, world, remote, source, shape, size);
+  }
+};
+
+/// One block cannot fill a GPU's links. On a CPU a further block is a further thread, which only a long copy repays.
+inline int blocks_for(std::size_t count, std::size_t size) {
+  constexpr std::size_t block_bytes = WARPWEFT_GPU_COMPILER != 0 ? 64 << 10 : 8 << 20;
+  constexpr std::size_t most = WARPWEFT_GPU_COMPILER != 0 ? 256 : 2;
+  return static_cast<int>(std::clamp<std::size_t>(count / std::max<std::size_t>(block_bytes / size, 1), 1, most));
+}
+
+template <direction Way, class T, class Local, class Note = no_notification>
+void enqueue_transfer(stream_view on, const world_view& world, call during, const remote_ref<T>& remote,
+                      const Local& local, std::size_t count, const Note& note = {}) {
+  using operation = transfer<Way, Local, Note>;
+  launch(on, grid{blocks_for(count, sizeof(T))}, run<operation>,
+         operation{access::handle(world), during, access::handle(remote), local, count, sizeof(T), note});
+}
+
+/// A check of a put's signal, so that a bad one stops the put.
+struct signal_check {
+  world_handle world;
+  call during;
+  notification note;
+
+  template <class Block>
+  WARPWEFT_DEVICE void run(const Block& /*block*/) const {
+    (void)note.check(world, during);
+  }
+};
+
+/// With several blocks the signal is a kernel of its own, which the stream puts after them all.
+template <class Who, class T, class Local>
+void put_then_signal(const Who& on, const world_view& world, call during, const remote_ref<T>& to, const Local& source,
+                     std::size_t count, const signal_ref& counter, std::uint64_t add) {
+  const notification note(to.peer(), counter, add);
+  if (blocks_for(count, sizeof(T)) == 1)
+    return enqueue_transfer<direction::put>(on, world, during, to, source, count, note);
+  enqueue(on, signal_check{access::handle(world), during, note});
+  enqueue_transfer<direction::put>(on, world, during, to, source, count);
+  enqueue(on, signal{world, to.peer(), counter, add});
+}
+
+}  // namespace detail::on_stream
+}  // namespace warpweft::inline WARPWEFT_ABI

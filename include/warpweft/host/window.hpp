@@ -1,0 +1,59 @@
+// The owner of a window: memory on every rank that peers can put to and get from.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+#include <warpweft/core/window_view.hpp>
+#include <warpweft/host/window_options.hpp>
+#include <warpweft/host/window_owner.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI {
+
+/// Made by `world.allocate` and `world.attach`. Its members mean what its view's do.
+template <element T>
+class window {
+  static_assert(alignof(T) <= detail::window_alignment, "warpweft: a window is aligned to 256 bytes");
+
+ public:
+  using value_type = T;
+
+  window() = default;
+
+  [[nodiscard]] window_view<T> view() const {
+    const detail::window_record* record = inside_.record();
+    return record == nullptr ? window_view<T>() : detail::access::make<window_view<T>>(record->handle);
+  }
+
+  [[nodiscard]] T* data() const { return view().data(); }
+  [[nodiscard]] std::size_t size() const { return view().size(); }
+  [[nodiscard]] std::size_t size(int peer) const { return view().size(peer); }
+  [[nodiscard]] T* direct(int peer) const { return view().direct(peer); }
+  [[nodiscard]] remote_ref<T> remote(int peer, std::size_t offset = 0) const { return view().remote(peer, offset); }
+  [[nodiscard]] local_ref<T> local(std::size_t offset = 0) const { return view().local(offset); }
+
+  /// Where this rank's part lives: `device` or `host`. An empty owner says `automatic`.
+  [[nodiscard]] warpweft::placement placement() const {
+    return inside_.record() == nullptr ? warpweft::placement::automatic : inside_.record()->where;
+  }
+
+ private:
+  friend detail::owner_access;
+  explicit window(detail::window_owner claim) : inside_(std::move(claim)) {}
+
+  detail::window_owner inside_;
+};
+
+namespace detail {
+
+/// (all of `group`)
+template <element T>
+window<T> allocate_window(const std::shared_ptr<world_core>& core, const rank_group& group, const char* call,
+                          std::size_t count, const window_options& options) {
+  return owner_access::make<window<T>>(
+      {core, core->make_window(group, call, {window_origin::allocated, count, sizeof(T), options})});
+}
+
+}  // namespace detail
+}  // namespace warpweft::inline WARPWEFT_ABI

@@ -1,0 +1,115 @@
+// The owner of a rank's place in a job. Calls marked (all) are made by every rank in the same order, and fail on every
+// rank or on none.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <warpweft/bootstrap/bootstrap.hpp>
+#include <warpweft/host/membership.hpp>
+#include <warpweft/host/options.hpp>
+#include <warpweft/host/signal_array.hpp>
+#include <warpweft/host/window.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI {
+
+/// Its end is a bounded goodbye: it completes this rank's operations, and serves its peers' for a while.
+class world {
+ public:
+  /// (all) Joins the launcher's job, and makes its GPU the calling thread's current one. With no launcher it is a
+  /// world of one.
+  world() : world(options{}) {}
+  explicit world(const options& chosen, const detail::tuning& tuned = {})
+      : world(detail::join_world(nullptr, chosen, tuned)) {}
+
+  /// (all) The same, through the caller's own rendezvous, which is used only during this call.
+  explicit world(const bootstrap& own, const options& chosen = {}, const detail::tuning& tuned = {})
+      : world(detail::join_world(&own, chosen, tuned)) {}
+
+  [[nodiscard]] int rank() const { return core().control().rank(); }
+  [[nodiscard]] int size() const { return core().control().size(); }
+  /// This rank's place among those of its host.
+  [[nodiscard]] int local_rank() const { return core().control().local_rank(); }
+  [[nodiscard]] int local_size() const { return core().control().local_size(); }
+  /// The GPU's ordinal.
+  [[nodiscard]] int device() const { return core().device().index(); }
+  [[nodiscard]] int channels() const { return core().config().channels; }
+  /// libfabric's name for the provider that carries whatever does not go directly.
+  [[nodiscard]] const std::string& provider() const { return core().rails().traits().name; }
+
+  [[nodiscard]] world_view view() const { return core().view(); }
+  operator world_view() const { return view(); }  // NOLINT(*-explicit-*): as std::string converts to its view
+  [[nodiscard]] world_view channel(int index) const { return view().channel(index); }
+
+  /// (all) A zeroed window, aligned to 256 bytes. `count` may differ by rank.
+  template <element T>
+  [[nodiscard]] window<T> allocate(std::size_t count, const window_options& chosen = {}) {
+    return detail::allocate_window<T>(inside_.core(), {}, "allocate", count, chosen);
+  }
+
+  /// (all) A window over memory that the caller owns. Its contents stay. `release` it before that memory is freed.
+  template <element T>
+  [[nodiscard]] window<T> attach(T* data, std::size_t count, const window_options& chosen = {}) {
+    const detail::window_request request{detail::window_origin::attached, count, sizeof(T), chosen, data, alignof(T)};
+    return detail::owner_access::make<window<T>>({inside_.core(), core().make_window({}, "attach", request)});
+  }
+
+  /// (all) Counters that start at 0.
+  [[nodiscard]] signal_array allocate_signals(std::size_t count) {
+    return detail::allocate_signals(inside_.core(), {}, "allocate_signals", count);
+  }
+
+  /// (all) Waits until no rank can touch it, then frees it. Like a vendor's free, it waits for the kernels that were
+  /// launched before it.
+  template <element T>
+  void release(window<T>&& owner) {
+    detail::release(inside_.core(), {}, std::move(owner));
+  }
+  void release(signal_array&& owner) { detail::release(inside_.core(), {}, std::move(owner)); }
+
+  /// Waits for the stream and this rank's outstanding operations, then throws the first failure. The stream has
+  /// drained either way.
+  void synchronize(stream_view on) const {
+    try {
+      on.synchronize();
+    } catch (const error& failure) {  // a kernel crashed, and peers may be waiting for it
+      core().control().fail(failure.status(), detail::text("synchronize on rank %d: %s", rank(), failure.what()));
+    }
+    core().quiet("synchronize");
+  }
+
+  /// Throws the first failure, without waiting.
+  void check() const { core().check(); }
+
+  /// Ends every wait on every rank. Any thread may call it.
+  void abort() const { core().control().fail(status::aborted, detail::text("rank %d called abort()", rank())); }
+
+  /// The ranks that are known to have died, frozen or been cut off.
+  [[nodiscard]] std::vector<int> lost_ranks() const { return core().lost_ranks(); }
+
+  /// (all survivors) A new world of the survivors, in their old order.
+  [[nodiscard]] world shrink() const {
+    return detail::join_survivors(core(), [](detail::membership joined) { return world(std::move(joined)); });
+  }
+
+ private:
+  friend detail::owner_access;
+  explicit world(detail::membership joined) : inside_(std::move(joined)) {}
+
+  [[nodiscard]] detail::world_core& core() const { return *inside_.core(); }
+
+  detail::membership inside_;
+};
+
+namespace detail {
+
+inline world_core& core_of(const world& of) { return *owner_access::inside(of).core(); }
+inline proxy::counters counters(const world& of) { return core_of(of).rails().count(); }
+
+/// The proxy stands still while the result lives.
+inline proxy::rail_set::lock pause(const world& of) { return core_of(of).rails().hold(); }
+
+}  // namespace detail
+}  // namespace warpweft::inline WARPWEFT_ABI
