@@ -48,7 +48,8 @@ class patience {
 #if WARPWEFT_GPU_COMPILER
     platform::relax(spins_, false);
 #else
-    const bool ask = what == awaiting::proxy || world.host->networked || spins_ % 256 == 255;
+    const bool ask = what == awaiting::proxy || platform::load<scope::system>(&world.host->networked) != 0 ||
+                     spins_ % 256 == 255;
     if (ask && assist(world, assistance::poll)) {
       active_at_ = spins_;  // traffic is flowing: do not back off
     } else {

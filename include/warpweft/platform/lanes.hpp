@@ -4,9 +4,10 @@
 //
 //   load<S>, store<S>, store_pair   relaxed and atomic; store_pair has system scope and is atomic word by word
 //   load_acquire<S>                 later accesses stay after it
+//   poll<S>, acquire_polled<S>()    the same in two steps: a spin's loads, and one call when it has ended
 //   fetch_add<S>, exchange<S>, compare_exchange<S>   relaxed; they return the old value
 //   release<S>()                    earlier accesses, and those that barriers ordered before, precede the next store
-//   drain()                         every lane calls it before a barrier that precedes its leader's release
+//   drain()                         lets another warp's release cover the caller's stores; a block's barrier does it
 //   fence_system()                  sequentially consistent
 //   load_chunk, store_chunk         plain 16-byte accesses to any memory
 //   convoy                          the lanes of a warp that are calling together

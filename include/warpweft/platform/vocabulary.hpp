@@ -10,8 +10,10 @@
 // Before a loop. GPU compilers unroll eagerly, and a kernel pays for its widest loop in registers everywhere.
 #if WARPWEFT_DEVICE_PASS
 #define WARPWEFT_NO_UNROLL _Pragma("unroll 1")
+#define WARPWEFT_UNROLL _Pragma("unroll")
 #else
 #define WARPWEFT_NO_UNROLL
+#define WARPWEFT_UNROLL
 #endif
 
 namespace warpweft::inline WARPWEFT_ABI {

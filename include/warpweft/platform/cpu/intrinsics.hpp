@@ -25,6 +25,14 @@ T load_acquire(const T* address) {
 }
 
 template <scope S, class T>
+T poll(const T* address) {
+  return __atomic_load_n(address, __ATOMIC_ACQUIRE);
+}
+
+template <scope S>
+void acquire_polled() {}
+
+template <scope S, class T>
 void store(T* address, convert_to<T> value) {
   __atomic_store_n(address, value, __ATOMIC_RELEASE);
 }

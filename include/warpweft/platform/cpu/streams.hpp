@@ -106,4 +106,7 @@ inline void retire(std::shared_ptr<void> owner) noexcept {  // NOLINT(performanc
   for (cpu::queue* work : directory.live) work->hold(owner);
 }
 
+/// The streams drop what was retired by themselves.
+inline void finish_retiring() {}
+
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::platform
