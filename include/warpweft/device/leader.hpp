@@ -10,10 +10,7 @@ namespace warpweft::inline WARPWEFT_ABI::detail {
 /// A barrier after which a release by any member covers every member's earlier stores.
 template <class Group>
 WARPWEFT_DEVICE WARPWEFT_INLINE void gather(const Group& lanes) {
-  if constexpr (!std::is_same_v<Group, thread_group>) {
-    platform::drain();
-    lanes.sync();
-  }
+  lanes.sync();
 }
 
 /// The leader's `value`. What the leader acquired is visible to every member afterwards.

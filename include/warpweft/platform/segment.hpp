@@ -44,6 +44,11 @@ struct segment_handle {
 };
 static_assert(sizeof(segment_handle) == 144 && std::has_unique_object_representations_v<segment_handle>);
 
+/// One owner for both. The descriptor is closed first.
+inline std::shared_ptr<void> together(std::shared_ptr<void> memory, file_descriptor descriptor) {
+  return std::make_shared<std::pair<std::shared_ptr<void>, file_descriptor>>(std::move(memory), std::move(descriptor));
+}
+
 class segment;
 
 /// The live segments of a process, so that ranks that are threads can share them.
@@ -62,9 +67,10 @@ class segment : public std::enable_shared_from_this<segment> {
     std::byte* lanes = nullptr;
     std::byte* host = nullptr;
     bool atomics = false;
-    bool borrowed = false;  // it says nothing about how long the memory lives
-    segment_handle handle;  // without the host, the process and the serial number
-    foreign_memory nic;     // without the range
+    bool borrowed = false;            // it says nothing about how long the memory lives
+    std::uint64_t imported_from = 0;  // the process, if this is a mapping by the vendor's IPC
+    segment_handle handle;            // without the host, the process and the serial number
+    foreign_memory nic;               // without the range
     std::shared_ptr<void> owner;
   };
 

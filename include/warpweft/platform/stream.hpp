@@ -47,7 +47,8 @@ class stream {
   stream(const stream&) = delete;
   stream& operator=(const stream&) = delete;
 
-  /// An owned stream waits for its work. On the CPU, during unwinding, it first ends its kernels' waits for peers.
+  /// An owned stream waits for its work. During unwinding it does not wait for peers: on the CPU it ends its kernels'
+  /// waits, and on a GPU it leaves them to end with their world.
   ~stream() {
     if (owned_) detail::platform::destroy_stream(native_, std::uncaught_exceptions() > exceptions_at_birth_);
   }
@@ -66,7 +67,8 @@ class stream {
 };
 
 /// Copies `count` elements in stream order, between host and device memory in any direction. Both ranges must stay
-/// valid until the stream has reached the copy. It can be captured in a graph.
+/// valid until the stream has reached the copy. It can be captured in a graph. On a GPU, a copy to pageable host
+/// memory returns only once it is done.
 template <class T>
 void copy(stream_view on, T* dst, const std::type_identity_t<T>* src, std::size_t count) {
   static_assert(std::is_trivially_copyable_v<T>, "warpweft: copy needs a trivially copyable element type");

@@ -72,7 +72,7 @@ inline bool has_pinned_pages() {
 inline std::shared_ptr<segment> allocate_shared(const device& on, memory_kind kind, std::size_t bytes) {
   shared_file file = shared_file::create(bytes);
   segment::description facts = cpu::map_file(on, kind, file, 0, bytes);
-  facts.owner = std::make_shared<std::pair<shared_file, std::shared_ptr<void>>>(std::move(file), facts.owner);
+  facts.owner = together(std::move(facts.owner), std::move(file.descriptor));
   return segment::make(std::move(facts));
 }
 

@@ -1,0 +1,139 @@
+// A GPU, and the care that each call to its runtime needs.
+#pragma once
+
+#include <array>
+#include <cctype>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include <warpweft/core/text.hpp>
+#include <warpweft/platform/grid.hpp>
+
+#if defined(WARPWEFT_CUDA)
+#include <warpweft/platform/cuda/runtime.hpp>
+#else
+#include <warpweft/platform/hip/runtime.hpp>
+#endif
+
+namespace warpweft::inline WARPWEFT_ABI::detail::platform {
+namespace gpu {
+
+/// A failure that the library handles must not show in the user's own error checks.
+inline bool worked(vendor::code outcome) {
+  if (outcome != vendor::success) vendor::forget_error();
+  return outcome == vendor::success;
+}
+
+inline void check(vendor::code outcome, const char* doing) {
+  if (worked(outcome)) return;
+  throw_error(vendor::status_of(outcome), "%s: %s reports \"%s\"", doing, vendor::runtime_name,
+              vendor::describe(outcome));
+}
+
+inline int count_devices() {
+  int count = 0;
+  const vendor::code outcome = vendor::count_devices(count);
+  if (worked(outcome) && count > 0) return count;
+  throw_error(status::unsupported,
+              "no GPU: this program was built for %s, which reports \"%s\"; it needs a GPU and its driver, or a build "
+              "for the CPU back end",
+              vendor::runtime_name, outcome == vendor::success ? "no devices" : vendor::describe(outcome));
+}
+
+inline int current_index() {
+  int index = 0;
+  if (const vendor::code outcome = vendor::get_device(index); !worked(outcome)) {
+    count_devices();
+    check(outcome, "cannot tell which GPU is current");
+  }
+  return index;
+}
+
+/// While it lives, the calling thread's calls go to one GPU, and break no graph capture that is under way.
+class on_device {
+ public:
+  explicit on_device(int index) : before_(current_index()), switched_(before_ != index) {
+    if (switched_) check(vendor::set_device(index), "cannot select the GPU");
+    relaxed_ = worked(vendor::exchange_capture_mode(mode_));
+  }
+  on_device(const on_device&) = delete;
+  on_device(on_device&&) = delete;
+  on_device& operator=(const on_device&) = delete;
+  on_device& operator=(on_device&&) = delete;
+  ~on_device() {
+    if (relaxed_) worked(vendor::exchange_capture_mode(mode_));
+    if (switched_) worked(vendor::set_device(before_));
+  }
+
+ private:
+  int before_;
+  bool switched_;
+  bool relaxed_ = false;
+  vendor::capture_mode mode_ = vendor::relaxed_capture;
+};
+
+using pci_name = decltype(segment_handle::gpu);
+
+/// As sysfs writes it.
+inline pci_name pci_name_of(int index) {
+  pci_name name{};
+  check(vendor::get_pci_address(name.data(), static_cast<int>(name.size()), index), "cannot identify the GPU");
+  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  name.back() = '\0';
+  return name;
+}
+
+}  // namespace gpu
+
+/// Only `name` asks the runtime again, so the proxy's thread may call the rest.
+class device {
+ public:
+  /// Without an index, the ranks of a host take its GPUs in turn.
+  static device open(std::optional<int> index, int local_rank, const device_settings& /*cpu_settings*/) {
+    const int count = gpu::count_devices();
+    const int chosen = index.value_or(local_rank % count);
+    if (chosen < 0 || chosen >= count) {
+      throw_error(status::invalid_argument, "device %d does not exist: this process sees %d", chosen, count);
+    }
+    gpu::check(vendor::set_device(chosen), text("cannot open GPU %d", chosen).c_str());
+    return device(chosen);
+  }
+
+  /// The calling thread's.
+  static device current() {
+    gpu::count_devices();
+    return device(gpu::current_index());
+  }
+
+  [[nodiscard]] int index() const { return index_; }
+  [[nodiscard]] std::string pci_address() const { return pci_.data(); }
+  [[nodiscard]] std::uint64_t ticks_per_second() const { return ticks_per_second_; }
+  [[nodiscard]] static device_settings settings() { return {}; }
+
+  [[nodiscard]] std::string name() const {
+    vendor::device_facts facts{};
+    gpu::check(vendor::get_facts(facts, index_), "cannot identify the GPU");
+    return facts.name;
+  }
+
+  /// Whether "device" memory is ordinary memory.
+  [[nodiscard]] static bool memory_is_host() { return false; }
+  /// Whether a NIC's write into device memory needs a flush before kernels see it.
+  [[nodiscard]] bool needs_flush() const { return needs_flush_; }
+  [[nodiscard]] static memory_interface interface() { return vendor::nic_interface; }
+
+ private:
+  explicit device(int index)
+      : index_(index),
+        pci_(gpu::pci_name_of(index)),
+        ticks_per_second_(vendor::ticks_per_second(index)),
+        needs_flush_(!vendor::orders_nic_writes(index)) {}
+
+  int index_;
+  gpu::pci_name pci_;
+  std::uint64_t ticks_per_second_;
+  bool needs_flush_;
+};
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::platform

@@ -1,0 +1,206 @@
+// Warps, blocks and the vendors' cooperative groups on a GPU.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include <warpweft/platform/gpu/block.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI {
+namespace detail::platform::gpu {
+
+template <class T>
+inline constexpr std::size_t words_in = (sizeof(T) + 3) / 4;
+
+/// `value` with each of its 32-bit words replaced by `change(word, index)`.
+template <class T, class Change>
+WARPWEFT_DEVICE WARPWEFT_INLINE T map_words(T value, const Change& change) {
+  static_assert(std::is_trivially_copyable_v<T>, "warpweft: lanes exchange only trivially copyable values");
+  std::uint32_t words[words_in<T>] = {};
+  __builtin_memcpy(words, &value, sizeof value);
+  WARPWEFT_UNROLL
+  for (std::size_t i = 0; i < words_in<T>; ++i) words[i] = change(words[i], i);
+  __builtin_memcpy(static_cast<void*>(&value), words, sizeof value);
+  return value;
+}
+
+template <class T>
+WARPWEFT_DEVICE WARPWEFT_INLINE void post(std::uint32_t* board, const T& value) {
+  map_words(value, [board](std::uint32_t word, std::size_t i) { return board[i] = word; });
+}
+
+template <class T>
+WARPWEFT_DEVICE WARPWEFT_INLINE T read(const std::uint32_t* board, const T& like) {
+  return map_words(like, [board](std::uint32_t /*word*/, std::size_t i) { return board[i]; });
+}
+
+/// Combines in rank order, as a tree, within one warp. There each lane may ask `broadcast` for a different lane.
+template <class Group, class T, class Op>
+WARPWEFT_DEVICE WARPWEFT_INLINE T reduce_by_shuffles(const Group& lanes, T value, Op& op) {
+  const int rank = lanes.rank();
+  for (int step = 1; step < lanes.size(); step *= 2) {
+    const bool paired = rank % (2 * step) == 0 && rank + step < lanes.size();
+    const T right = lanes.broadcast(value, paired ? rank + step : rank);
+    if (paired) value = static_cast<T>(op(value, right));
+  }
+  return lanes.broadcast(value, 0);
+}
+
+// The vendors' groups are known by their members, since their header takes seconds to compile.
+template <class G>
+concept vendor_block = requires(G& lanes) {
+  lanes.thread_rank();
+  lanes.group_index();
+};
+
+template <class G>
+concept vendor_tile = requires(const G& lanes) {
+  lanes.thread_rank();
+  lanes.shfl(0U, 0);
+};
+
+/// A vendor's tile or coalesced group, with the members of ours.
+template <vendor_tile Tile>
+class tile_group {
+ public:
+  WARPWEFT_DEVICE explicit tile_group(const Tile& tile) : tile_(tile) {}
+
+  [[nodiscard]] WARPWEFT_DEVICE int rank() const { return static_cast<int>(tile_.thread_rank()); }
+  [[nodiscard]] WARPWEFT_DEVICE int size() const { return static_cast<int>(tile_.size()); }
+  WARPWEFT_DEVICE void sync() const { vendor::sync_tile(tile_); }
+
+  template <class T>
+  WARPWEFT_DEVICE T broadcast(T value, int lane) const {
+    return map_words(value, [&](std::uint32_t word, std::size_t /*i*/) { return tile_.shfl(word, lane); });
+  }
+
+  template <class T, class Op>
+  WARPWEFT_DEVICE T reduce(T value, Op op) const {
+    if (size() <= vendor::warp_width()) return reduce_by_shuffles(*this, value, op);
+    T total = broadcast(value, 0);  // a tile of several warps shuffles from one lane at a time
+    for (int lane = 1; lane < size(); ++lane) total = static_cast<T>(op(total, broadcast(value, lane)));
+    return total;
+  }
+
+ private:
+  Tile tile_;
+};
+
+}  // namespace detail::platform::gpu
+
+/// The lanes of the caller's warp. A block's last warp may be short.
+class warp_group {
+ public:
+  [[nodiscard]] WARPWEFT_DEVICE static int rank() { return detail::platform::vendor::lane_in_warp(); }
+
+  [[nodiscard]] WARPWEFT_DEVICE static int size() {
+    using namespace detail::platform;
+    const int from_here = gpu::lanes_in_block() - (gpu::lane_in_block() - rank());
+    return from_here < vendor::warp_width() ? from_here : vendor::warp_width();
+  }
+
+  /// Waits for every member, and orders their memory accesses.
+  WARPWEFT_DEVICE static void sync() { detail::platform::vendor::sync_lanes(members()); }
+
+  /// Every member gets the `value` of the member whose rank is `lane`.
+  template <class T>
+  WARPWEFT_DEVICE static T broadcast(T value, int lane) {
+    return detail::platform::gpu::map_words(value, [lane](std::uint32_t word, std::size_t /*i*/) {
+      return detail::platform::vendor::shuffle(members(), word, lane);
+    });
+  }
+
+  /// Every member gets all the members' values, combined in rank order by the associative `op`.
+  template <class T, class Op>
+  WARPWEFT_DEVICE static T reduce(T value, Op op) {
+    return detail::platform::gpu::reduce_by_shuffles(warp_group{}, value, op);
+  }
+
+ private:
+  using lane_mask = detail::platform::vendor::lane_mask;
+
+  WARPWEFT_DEVICE static lane_mask members() {
+    return ~lane_mask{0} >> (8 * static_cast<int>(sizeof(lane_mask)) - size());
+  }
+};
+
+/// The lanes of the caller's block. Its members mean what a warp's do.
+class block_group {
+ public:
+  [[nodiscard]] WARPWEFT_DEVICE static int rank() { return detail::platform::gpu::lane_in_block(); }
+  [[nodiscard]] WARPWEFT_DEVICE static int size() { return detail::platform::gpu::lanes_in_block(); }
+  WARPWEFT_DEVICE static void sync() { detail::platform::vendor::sync_block(); }
+
+  template <class T>
+  WARPWEFT_DEVICE static T broadcast(T value, int lane) {
+    using namespace detail::platform;
+    std::uint32_t* board = gpu::noticeboard<gpu::words_in<T>>();
+    sync();
+    if (rank() == lane) gpu::post(board, value);
+    sync();
+    return gpu::read(board, value);
+  }
+
+  template <class T, class Op>
+  WARPWEFT_DEVICE static T reduce(T value, Op op) {
+    using namespace detail::platform;
+    constexpr std::size_t words = gpu::words_in<T>;
+    constexpr std::size_t most_warps = 32;
+    std::uint32_t* board = gpu::noticeboard<most_warps * words>();
+    const auto place_of = [board](int lane) {
+      return board + static_cast<std::size_t>(lane / vendor::warp_width()) * words;
+    };
+    value = warp_group::reduce(value, op);
+    sync();
+    if (warp_group::rank() == 0) gpu::post(place_of(rank()), value);
+    sync();
+    T total = gpu::read(board, value);
+    WARPWEFT_NO_UNROLL
+    for (int lane = vendor::warp_width(); lane < size(); lane += vendor::warp_width()) {
+      total = static_cast<T>(op(total, gpu::read(place_of(lane), value)));
+    }
+    return total;
+  }
+};
+
+/// Whatever can be the `who` of an operation in a kernel.
+template <class G>
+concept group = detail::platform::own_group<std::remove_cvref_t<G>> ||
+                detail::platform::gpu::vendor_block<std::remove_cvref_t<G>> ||
+                detail::platform::gpu::vendor_tile<std::remove_cvref_t<G>>;
+
+WARPWEFT_DEVICE inline warp_group this_warp() { return {}; }
+WARPWEFT_DEVICE inline block_group this_block() { return {}; }
+WARPWEFT_DEVICE inline int block_index() { return detail::platform::gpu::block_in_grid(); }
+WARPWEFT_DEVICE inline int block_count() { return detail::platform::gpu::blocks_in_grid(); }
+
+/// The block's `grid::scratch_bytes` of shared memory: aligned to 16 bytes or more, and not initialised.
+template <class T>
+WARPWEFT_DEVICE T* block_scratch() {
+  return static_cast<T*>(detail::platform::gpu::scratch());
+}
+
+/// Adds to a number in this rank's memory or in block scratch, and returns the old value. It is atomic among this
+/// rank's lanes, and both acquires and releases.
+template <class T>
+  requires std::is_arithmetic_v<T> && (sizeof(T) == 4 || sizeof(T) == 8)
+WARPWEFT_DEVICE T local_fetch_add(T* address, detail::platform::convert_to<T> value) {
+  return detail::platform::vendor::add_locally(address, value);
+}
+
+namespace detail::platform {
+
+template <group G>
+WARPWEFT_DEVICE auto adapt([[maybe_unused]] const G& who) {
+  if constexpr (own_group<G>) {
+    return G{};
+  } else if constexpr (gpu::vendor_block<G>) {
+    return block_group{};
+  } else {
+    return gpu::tile_group<G>(who);
+  }
+}
+
+}  // namespace detail::platform
+}  // namespace warpweft::inline WARPWEFT_ABI

@@ -1,0 +1,244 @@
+// A GPU's memory, and pinned host memory. `platform/runtime.hpp` says what each call means.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <exception>
+#include <memory>
+#include <utility>
+
+#include <warpweft/platform/gpu/traffic.hpp>
+#include <warpweft/platform/segment.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::platform {
+namespace gpu {
+
+/// Drivers pack smaller allocations together, and a peer that maps one would map its neighbours too.
+inline constexpr std::size_t sharing_granule = std::size_t{2} << 20U;
+
+static_assert(sizeof(vendor::ipc_handle) == sizeof(segment_handle::ipc));
+
+inline segment::description describe_device(int index, void* data, std::size_t bytes, std::shared_ptr<void> owner) {
+  segment::description out;
+  out.lanes = static_cast<std::byte*>(data);
+  out.atomics = true;
+  out.handle.bytes = bytes;
+  out.handle.family = vendor::family;
+  out.handle.kind = memory_kind::device;
+  out.handle.gpu = pci_name_of(index);
+  out.nic.interface = vendor::nic_interface;
+  out.nic.device = index;
+  out.owner = std::move(owner);
+  return out;
+}
+
+/// It takes no atomics from kernels, since PCIe often cannot carry them.
+inline segment::description describe_pinned(void* lanes, void* host, std::size_t bytes, std::shared_ptr<void> owner) {
+  segment::description out;
+  out.lanes = static_cast<std::byte*>(lanes);
+  out.host = static_cast<std::byte*>(host);
+  out.handle.bytes = bytes;
+  out.handle.family = vendor::family;
+  out.owner = std::move(owner);
+  return out;
+}
+
+/// Pins all of `file`, and describes the `bytes` at `offset`.
+inline segment::description pin_file(int index, const shared_file& file, std::size_t offset, std::size_t bytes) {
+  const auto pages = std::make_shared<mapping>(file.bytes, MAP_SHARED, file.descriptor.get());
+  check(vendor::pin(pages->data(), file.bytes), text("cannot pin %zu bytes of host memory", file.bytes).c_str());
+  std::shared_ptr<void> pinned = own(index, pages->data(), vendor::unpin, pages);
+  void* lanes = nullptr;
+  check(vendor::pinned_address(lanes, pages->data()), "cannot map pinned memory");
+  auto out = describe_pinned(static_cast<std::byte*>(lanes) + offset, pages->data() + offset, bytes, std::move(pinned));
+  out.handle.method = export_method::shared_file;
+  out.handle.file = file.name;
+  out.handle.offset = offset;
+  return out;
+}
+
+/// Adds what other processes and NICs need. Memory from a pool or a virtual-memory call has no IPC handle, and not
+/// every driver has dma-buf; the rest of the library does without either.
+inline void export_device(segment::description& facts) {
+  void* base = nullptr;
+  std::size_t size = 0;
+  vendor::ipc_handle ipc{};
+  if (vendor::find_allocation(base, size, facts.lanes) && worked(vendor::export_ipc(ipc, base))) {
+    facts.handle.offset = segment::distance(base, facts.lanes);
+    if (facts.handle.bytes > size - facts.handle.offset) {
+      throw_error(status::out_of_bounds, "%zu bytes at offset %zu run past the end of an allocation of %zu bytes",
+                  facts.handle.bytes, facts.handle.offset, size);
+    }
+    facts.handle.method = export_method::vendor_ipc;
+    std::memcpy(facts.handle.ipc.data(), &ipc, sizeof ipc);
+  }
+  const std::size_t lead = reinterpret_cast<std::uintptr_t>(facts.lanes) % page_size();
+  std::uint64_t start = 0;
+  file_descriptor dmabuf(
+      vendor::export_dmabuf(facts.lanes - lead, whole_units(lead + facts.handle.bytes, page_size()), start));
+  if (!dmabuf) return;
+  facts.nic.dmabuf = dmabuf.get();
+  facts.nic.dmabuf_offset = start + lead;
+  facts.owner = together(std::move(facts.owner), std::move(dmabuf));
+}
+
+inline void clear(int index, void* data, std::size_t bytes) {
+  const vendor::stream errands = process_traffic.get().errands(index);
+  check(vendor::fill(errands, data, 0, bytes), "cannot clear device memory");
+  check(vendor::synchronize(errands), "cannot clear device memory");
+}
+
+/// Zeroed. What was freed lazily is freed now if it has to be.
+inline std::shared_ptr<void> allocate_with(vendor::code (*allocator)(void*&, std::size_t), int index,
+                                           std::size_t bytes) {
+  traffic& lazy = process_traffic.get();
+  lazy.sweep();
+  void* data = nullptr;
+  vendor::code outcome = allocator(data, bytes);
+  while (!worked(outcome) && (lazy.drop(traffic::ending::is_quick) || lazy.drop(traffic::ending::waits_for_device))) {
+    outcome = allocator(data, bytes);
+  }
+  check(outcome, text("cannot allocate %zu bytes on GPU %d", bytes, index).c_str());
+  std::shared_ptr<void> owner = own(index, data, vendor::free);
+  clear(index, data, bytes);
+  return owner;
+}
+
+/// A GPU that is hidden from this process cannot be asked, so it counts as having none.
+inline bool has_atomics_on(int index, const pci_name& holder) {
+  if (holder == pci_name_of(index)) return true;
+  int other = 0;
+  int native = 0;
+  return holder.back() == '\0' && worked(vendor::find_device(other, holder.data())) &&
+         worked(vendor::has_peer_atomics(native, index, other)) && native != 0;
+}
+
+/// A segment of another rank in this process, as GPU `index` reaches it.
+inline std::shared_ptr<segment> map_sibling(int index, const std::shared_ptr<segment>& theirs) {
+  const segment::description& facts = theirs->facts();
+  if (theirs->size() == 0 || (facts.host == nullptr && facts.nic.device == index)) return theirs;
+  segment::description mine = theirs->part(theirs->lanes(), theirs->size());
+  if (facts.host != nullptr) {
+    void* lanes = nullptr;
+    if (!worked(vendor::pinned_address(lanes, facts.host))) return nullptr;
+    mine.lanes = static_cast<std::byte*>(lanes);
+  } else {
+    if (facts.handle.method != export_method::vendor_ipc) return nullptr;  // peer access covers only such memory
+    const vendor::code enabled = vendor::enable_peer(facts.nic.device);
+    if (!worked(enabled) && enabled != vendor::peer_already_enabled) return nullptr;
+    mine.atomics = has_atomics_on(index, facts.handle.gpu);
+  }
+  return segment::make(std::move(mine));
+}
+
+/// A GPU opens another process's allocation once, however many windows and ranks use it.
+inline std::shared_ptr<segment> map_by_ipc(int index, const segment_handle& handle) {
+  const std::shared_ptr<segment> open = segment::find([&](const segment::description& facts) {
+    return !facts.borrowed && facts.imported_from == handle.process && facts.nic.device == index &&
+           facts.handle.ipc == handle.ipc;
+  });
+  std::shared_ptr<void> whole = open ? open->facts().owner : nullptr;
+  if (!whole) {
+    vendor::ipc_handle ipc{};
+    std::memcpy(&ipc, handle.ipc.data(), sizeof ipc);
+    void* base = nullptr;
+    if (!worked(vendor::open_ipc(base, ipc))) return nullptr;
+    whole = own(index, base, vendor::close_ipc);
+  }
+  auto facts = describe_device(index, static_cast<std::byte*>(whole.get()) + handle.offset, handle.bytes, whole);
+  facts.handle.ipc = handle.ipc;
+  facts.handle.gpu = handle.gpu;
+  facts.imported_from = handle.process;
+  facts.atomics = has_atomics_on(index, handle.gpu);
+  return segment::make(std::move(facts));
+}
+
+}  // namespace gpu
+
+inline std::shared_ptr<segment> allocate_shared(const device& on, memory_kind kind, std::size_t bytes) {
+  const gpu::on_device here(on.index());
+  if (kind == memory_kind::host) {
+    shared_file file = shared_file::create(bytes);
+    segment::description facts = gpu::pin_file(on.index(), file, 0, bytes);
+    facts.owner = together(std::move(facts.owner), std::move(file.descriptor));
+    return segment::make(std::move(facts));
+  }
+  const std::shared_ptr<void> memory =
+      gpu::allocate_with(vendor::allocate_coherent, on.index(), whole_units(bytes, gpu::sharing_granule));
+  segment::description facts = gpu::describe_device(on.index(), memory.get(), bytes, memory);
+  gpu::export_device(facts);
+  return segment::make(std::move(facts));
+}
+
+inline std::shared_ptr<segment> allocate_private(const device& on, std::size_t bytes) {
+  const gpu::on_device here(on.index());
+  const std::shared_ptr<void> memory = gpu::allocate_with(vendor::allocate, on.index(), bytes == 0 ? 1 : bytes);
+  return segment::make(gpu::describe_device(on.index(), memory.get(), bytes, memory));
+}
+
+inline std::shared_ptr<segment> borrow(const device& on, void* data, std::size_t bytes) {
+  const gpu::on_device here(on.index());
+  segment::description facts;
+  if (const std::shared_ptr<segment> around = segment::find_around(data)) {
+    facts = around->part(data, bytes);
+  } else if (bytes == 0) {
+    facts = gpu::describe_pinned(data, data, 0, nullptr);
+    facts.atomics = true;
+  } else {
+    void* lanes = nullptr;
+    void* host = nullptr;
+    int holder = on.index();
+    if (!gpu::worked(vendor::locate(data, lanes, host, holder)) || lanes == nullptr) {
+      throw_error(status::unsupported,
+                  "attach: kernels and NICs cannot reach the %zu bytes of pageable or managed memory at %p; use "
+                  "device memory or pinned host memory",
+                  bytes, data);
+    }
+    facts = host != nullptr ? gpu::describe_pinned(lanes, host, bytes, nullptr)
+                            : gpu::describe_device(holder, lanes, bytes, nullptr);
+  }
+  facts.borrowed = true;
+  if (facts.handle.kind == memory_kind::device && bytes != 0) {
+    if (facts.nic.device != on.index()) {
+      throw_error(status::invalid_argument, "attach: the memory at %p is on GPU %d, but this rank uses GPU %d", data,
+                  facts.nic.device, on.index());
+    }
+    if (facts.handle.method == export_method::none) gpu::export_device(facts);
+  }
+  return segment::make(std::move(facts));
+}
+
+inline std::shared_ptr<segment> map_peer(const device& on, const segment_handle& handle) noexcept try {
+  if (handle.family != vendor::family) return nullptr;
+  const gpu::on_device here(on.index());
+  if (const auto sibling = segment::find_local(handle)) return gpu::map_sibling(on.index(), sibling);
+  if (handle.host == 0 || handle.host != host_identity()) return nullptr;
+  if (handle.method == export_method::vendor_ipc) return gpu::map_by_ipc(on.index(), handle);
+  if (handle.method != export_method::shared_file) return nullptr;
+  const shared_file file = shared_file::open(handle.file, handle.offset, handle.bytes);
+  return file.descriptor ? segment::make(gpu::pin_file(on.index(), file, handle.offset, handle.bytes)) : nullptr;
+} catch (const std::exception&) {
+  return nullptr;
+}
+
+inline void upload(const device& on, std::byte* lanes_address, const void* src, std::size_t bytes) {
+  if (bytes == 0) return;
+  const gpu::on_device here(on.index());
+  const vendor::stream errands = gpu::process_traffic.get().errands(on.index());
+  gpu::check(vendor::copy(errands, lanes_address, src, bytes), "cannot copy to the GPU");
+  gpu::check(vendor::synchronize(errands), "cannot copy to the GPU");
+}
+
+inline void zero(const device& on, const segment& memory, std::size_t offset, std::size_t bytes) {
+  memory.check_range(offset, bytes);
+  if (bytes == 0) return;
+  if (memory.host() != nullptr) {
+    std::memset(memory.host() + offset, 0, bytes);
+  } else {
+    const gpu::on_device here(on.index());
+    gpu::clear(on.index(), memory.lanes() + offset, bytes);
+  }
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::platform

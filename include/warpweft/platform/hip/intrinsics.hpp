@@ -1,0 +1,190 @@
+// AMD's half of `platform/gpu/intrinsics.hpp`, for waves of 64 and of 32.
+#pragma once
+
+#include <hip/hip_runtime.h>
+
+#include <cstdint>
+
+#include <warpweft/platform/vocabulary.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::platform {
+namespace vendor {
+
+template <scope S>
+inline constexpr int memory_scope = S == scope::system ? __HIP_MEMORY_SCOPE_SYSTEM : __HIP_MEMORY_SCOPE_AGENT;
+
+/// Says that an address is not in shared memory, which selects the faster instructions.
+template <class T>
+WARPWEFT_INTRINSIC auto* global(T* address) {
+  return reinterpret_cast<__attribute__((address_space(1))) T*>(reinterpret_cast<std::uintptr_t>(address));
+}
+
+WARPWEFT_INTRINSIC int warp_width() { return warpSize; }
+WARPWEFT_INTRINSIC int lane_in_warp() { return static_cast<int>(__lane_id()); }
+WARPWEFT_INTRINSIC int count_lanes(lane_mask lanes) { return __builtin_popcountll(lanes); }
+WARPWEFT_INTRINSIC int lowest_lane(lane_mask lanes) { return __builtin_ctzll(lanes); }
+
+/// Every lane goes round the loop once for each key, so the compiler cannot move a vote to where lanes have parted.
+WARPWEFT_INTRINSIC lane_mask lanes_with_same(std::uint64_t key) {
+  const auto low = static_cast<int>(key);
+  const auto high = static_cast<int>(key >> 32U);
+  lane_mask mine = 0;
+  WARPWEFT_NO_UNROLL
+  for (lane_mask left = __ballot(1); left != 0;) {
+    const int lane = lowest_lane(left);
+    const int its_low = __builtin_amdgcn_readlane(low, lane);
+    const int its_high = __builtin_amdgcn_readlane(high, lane);
+    const bool same = low == its_low && high == its_high;
+    const lane_mask party = __ballot(same);
+    if (same) mine = party;
+    left &= ~party;
+  }
+  return mine;
+}
+
+WARPWEFT_INTRINSIC bool any_in_lock_step(bool mine) { return __ballot(mine) != 0; }
+
+WARPWEFT_INTRINSIC std::uint32_t shuffle(lane_mask /*lanes*/, std::uint32_t word, int from_lane) {
+  return static_cast<std::uint32_t>(__builtin_amdgcn_ds_bpermute(from_lane * 4, static_cast<int>(word)));
+}
+
+/// A wave is always together, so this only holds the compiler back.
+WARPWEFT_INTRINSIC void sync_lanes(lane_mask /*lanes*/) {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+  __builtin_amdgcn_wave_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+}
+
+/// A release waits only for its own wave's stores, so each wave waits for its own before it lets another go on.
+WARPWEFT_INTRINSIC void sync_block() {
+  drain();
+  __syncthreads();
+}
+
+/// HIP's tiles lie within a wave, and their own barrier may write the whole L2 cache back.
+template <class Tile>
+WARPWEFT_INTRINSIC void sync_tile(const Tile& /*tile*/) {
+  sync_lanes(0);
+}
+
+template <class T>
+WARPWEFT_INTRINSIC T add_locally(T* address, T value) {
+#if WARPWEFT_DEVICE_PASS
+  if (__builtin_amdgcn_is_shared(address)) {
+    return __hip_atomic_fetch_add(address, value, __ATOMIC_ACQ_REL, __HIP_MEMORY_SCOPE_WORKGROUP);
+  }
+#endif
+  release<scope::device>();
+  const T old = __hip_atomic_fetch_add(address, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+  acquire_polled<scope::device>();
+  return old;
+}
+
+using aliasing_chunk [[gnu::may_alias]] = std::uint32_t __attribute__((vector_size(sizeof(chunk))));
+
+}  // namespace vendor
+
+/// Waits for the wave's loads, stores and cache operations. It is assembly, because the compiler drops a wait of its
+/// own when it believes that nothing is pending, and it does not count a write-back.
+WARPWEFT_INTRINSIC void drain() {
+#if defined(__GFX9__) || defined(__gfx908__) || defined(__gfx90a__)
+  asm volatile("s_waitcnt vmcnt(0)" : : : "memory");
+#else
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent");  // RDNA's counters change with each generation
+#endif
+}
+
+template <scope S, class T>
+WARPWEFT_INTRINSIC T load(const T* address) {
+  return __hip_atomic_load(vendor::global(address), __ATOMIC_RELAXED, vendor::memory_scope<S>);
+}
+
+/// An acquire empties the L2 cache under every other wave, so a spin has just one, at its end.
+template <scope S, class T>
+WARPWEFT_INTRINSIC T poll(const T* address) {
+  return load<S>(address);
+}
+
+template <scope S>
+WARPWEFT_INTRINSIC void acquire_polled() {
+  if constexpr (S == scope::system) {
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "");
+  } else {
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "agent");
+  }
+}
+
+template <scope S, class T>
+WARPWEFT_INTRINSIC void store(T* address, convert_to<T> value) {
+  __hip_atomic_store(vendor::global(address), value, __ATOMIC_RELAXED, vendor::memory_scope<S>);
+}
+
+WARPWEFT_INTRINSIC void store_pair(std::uint64_t* address, std::uint64_t first, std::uint64_t second) {
+#if defined(__gfx942__) || defined(__gfx950__)
+  // One PCIe write instead of two. The s_nop is the two cycles for which the store still reads its registers.
+  using pair = std::uint64_t __attribute__((vector_size(16)));
+  asm volatile("global_store_dwordx4 %0, %1, off sc0 sc1\n\ts_nop 1"
+               :
+               : "v"(address), "v"(pair{first, second})
+               : "memory");
+#else
+  store<scope::system>(address, first);
+  store<scope::system>(address + 1, second);
+#endif
+}
+
+template <scope S, class T>
+WARPWEFT_INTRINSIC T fetch_add(T* address, convert_to<T> value) {
+  return __hip_atomic_fetch_add(vendor::global(address), value, __ATOMIC_RELAXED, vendor::memory_scope<S>);
+}
+
+template <scope S, class T>
+WARPWEFT_INTRINSIC T exchange(T* address, convert_to<T> value) {
+  return __hip_atomic_exchange(vendor::global(address), value, __ATOMIC_RELAXED, vendor::memory_scope<S>);
+}
+
+template <scope S, class T>
+WARPWEFT_INTRINSIC T compare_exchange(T* address, convert_to<T> expected, convert_to<T> desired) {
+  __hip_atomic_compare_exchange_strong(vendor::global(address), &expected, desired, __ATOMIC_RELAXED, __ATOMIC_RELAXED,
+                                       vendor::memory_scope<S>);
+  return expected;
+}
+
+template <scope S>
+WARPWEFT_INTRINSIC void release() {
+  if constexpr (S == scope::system) {
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
+  } else {
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent");
+  }
+  drain();  // the write-back must end before the flag is stored
+}
+
+WARPWEFT_INTRINSIC void fence_system() {
+  release<scope::system>();
+  acquire_polled<scope::system>();
+}
+
+WARPWEFT_INTRINSIC chunk load_chunk(const chunk* address) {
+  const vendor::aliasing_chunk words = *reinterpret_cast<const vendor::aliasing_chunk*>(address);
+  return {words[0], words[1], words[2], words[3]};
+}
+
+WARPWEFT_INTRINSIC void store_chunk(chunk* address, chunk value) {
+  *reinterpret_cast<vendor::aliasing_chunk*>(address) = vendor::aliasing_chunk{value.x, value.y, value.z, value.w};
+}
+
+/// A counter of constant rate: see `device::ticks_per_second`.
+WARPWEFT_INTRINSIC std::uint64_t clock() {
+#if HIP_VERSION_MAJOR >= 6
+  return static_cast<std::uint64_t>(wall_clock64());
+#else
+  return __builtin_amdgcn_s_memrealtime();
+#endif
+}
+
+WARPWEFT_INTRINSIC void relax(std::uint32_t spins, bool /*crowded*/) {
+  if (spins >= 256) __builtin_amdgcn_s_sleep(6);  // a short wait keeps its latency, and a long one spares the bus
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::platform

@@ -1,0 +1,191 @@
+// The calls that the library makes to HIP 5.2 to 7. `platform/cuda/runtime.hpp` has the same names.
+#pragma once
+
+#if !defined(__HIP_PLATFORM_AMD__)
+#define __HIP_PLATFORM_AMD__ 1  // hipcc defines it, and other compilers do not
+#endif
+
+#include <dlfcn.h>
+#include <hip/hip_runtime_api.h>
+#include <hip/hip_version.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include <warpweft/core/status.hpp>
+#include <warpweft/platform/segment.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::platform::vendor {
+
+using code = hipError_t;
+using stream = hipStream_t;
+using ipc_handle = hipIpcMemHandle_t;
+using kernel_facts = hipFuncAttributes;
+using device_facts = hipDeviceProp_t;
+using capture_mode = hipStreamCaptureMode;
+
+inline constexpr code success = hipSuccess;
+inline constexpr code not_ready = hipErrorNotReady;
+inline constexpr code peer_already_enabled = hipErrorPeerAccessAlreadyEnabled;
+inline constexpr capture_mode relaxed_capture = hipStreamCaptureModeRelaxed;
+inline constexpr const char* runtime_name = "HIP";
+inline constexpr memory_family family = memory_family::hip;
+inline constexpr memory_interface nic_interface = memory_interface::rocr;
+
+inline const char* describe(code what) { return hipGetErrorString(what); }
+inline void forget_error() { (void)hipGetLastError(); }
+
+inline status status_of(code what) {
+  switch (what) {
+    case hipErrorOutOfMemory:
+    case hipErrorLaunchOutOfResources: return status::out_of_resources;
+    case hipErrorInvalidValue:
+    case hipErrorInvalidConfiguration: return status::invalid_argument;
+    case hipErrorNoDevice:
+    case hipErrorInsufficientDriver:
+    case hipErrorNoBinaryForGpu:
+    case hipErrorNotSupported: return status::unsupported;
+    default: return status::system;
+  }
+}
+
+// Devices
+
+inline code count_devices(int& count) { return hipGetDeviceCount(&count); }
+inline code get_device(int& index) { return hipGetDevice(&index); }
+inline code set_device(int index) { return hipSetDevice(index); }
+inline code synchronize_device() { return hipDeviceSynchronize(); }
+inline code get_facts(device_facts& facts, int index) { return hipGetDeviceProperties(&facts, index); }
+inline code get_pci_address(char* text, int room, int index) { return hipDeviceGetPCIBusId(text, room, index); }
+inline code find_device(int& index, const char* pci_address) { return hipDeviceGetByPCIBusId(&index, pci_address); }
+inline code enable_peer(int peer) { return hipDeviceEnablePeerAccess(peer, 0); }
+
+inline code has_peer_atomics(int& yes, int from, int to) {
+  return hipDeviceGetP2PAttribute(&yes, hipDevP2PAttrNativeAtomicSupported, from, to);
+}
+
+/// 0 if the driver does not say.
+inline int attribute(hipDeviceAttribute_t which, int index) {
+  int value = 0;
+  if (hipDeviceGetAttribute(&value, which, index) != success) forget_error();
+  return value;
+}
+
+inline int processors(int index) { return attribute(hipDeviceAttributeMultiprocessorCount, index); }
+inline int max_shared_bytes(int index) { return attribute(hipDeviceAttributeMaxSharedMemoryPerBlock, index); }
+inline bool orders_nic_writes(int /*index*/) { return false; }
+
+/// Where the runtime does not say, the clock has 25 MHz up to the MI200 and 100 MHz since.
+inline std::uint64_t ticks_per_second(int index) {
+#if HIP_VERSION_MAJOR >= 6
+  if (const int kilohertz = attribute(hipDeviceAttributeWallClockRate, index); kilohertz > 0) {
+    return static_cast<std::uint64_t>(kilohertz) * 1000;
+  }
+#endif
+  device_facts facts{};
+  if (get_facts(facts, index) != success) forget_error();
+  return std::string_view(facts.gcnArchName).starts_with("gfx90") ? 25'000'000 : 100'000'000;
+}
+
+// Memory
+
+inline code allocate(void*& data, std::size_t bytes) { return hipMalloc(&data, bytes); }
+inline code free(void* data) { return hipFree(data); }
+inline code unpin(void* host) { return hipHostUnregister(host); }
+inline code pinned_address(void*& lanes, void* host) { return hipHostGetDevicePointer(&lanes, host, 0); }
+inline code export_ipc(ipc_handle& handle, void* base) { return hipIpcGetMemHandle(&handle, base); }
+inline code close_ipc(void* base) { return hipIpcCloseMemHandle(base); }
+
+/// A running kernel sees what peers and NICs write here. With `hipMalloc`, its L2 cache would hide that.
+inline code allocate_coherent(void*& data, std::size_t bytes) {
+#if defined(hipDeviceMallocUncached)
+  return hipExtMallocWithFlags(&data, bytes, hipDeviceMallocUncached);
+#else
+  return hipExtMallocWithFlags(&data, bytes, hipDeviceMallocFinegrained);
+#endif
+}
+
+/// Registered memory is fine-grained unless a flag says otherwise.
+inline code pin(void* host, std::size_t bytes) {
+  return hipHostRegister(host, bytes, hipHostRegisterPortable | hipHostRegisterMapped);
+}
+
+inline code open_ipc(void*& base, const ipc_handle& handle) {
+  return hipIpcOpenMemHandle(&base, handle, hipIpcMemLazyEnablePeerAccess);
+}
+
+/// The addresses by which kernels and the host reach `data`. Both stay null for pageable and managed memory.
+inline code locate(const void* data, void*& lanes, void*& host, int& index) {
+  hipPointerAttribute_t facts{};
+  const code outcome = hipPointerGetAttributes(&facts, data);  // before HIP 6, it fails for pageable memory
+#if HIP_VERSION_MAJOR >= 6
+  const hipMemoryType type = facts.type;
+#else
+  const hipMemoryType type = facts.memoryType;
+#endif
+  if (outcome != success || facts.isManaged != 0 || (type != hipMemoryTypeDevice && type != hipMemoryTypeHost)) {
+    return outcome;
+  }
+  lanes = facts.devicePointer;
+  host = type == hipMemoryTypeHost ? facts.hostPointer : nullptr;
+  index = facts.device;
+  return success;
+}
+
+/// The allocation around a device pointer.
+inline bool find_allocation(void*& base, std::size_t& bytes, void* data) {
+  if (hipMemGetAddressRange(&base, &bytes, data) == success) return true;
+  forget_error();
+  return false;
+}
+
+/// A new dma-buf descriptor for whole pages, and where they start in it; -1 if the driver has none to give. HIP has
+/// such a call only from version 7, but the HSA runtime that it has loaded has had one since ROCm 5.6.
+inline int export_dmabuf(void* pages, std::size_t bytes, std::uint64_t& offset) {
+  using exporter = int (*)(const void*, std::size_t, int*, std::uint64_t*);
+  const auto get = reinterpret_cast<exporter>(::dlsym(RTLD_DEFAULT, "hsa_amd_portable_export_dmabuf"));
+  int descriptor = -1;
+  return get != nullptr && get(pages, bytes, &descriptor, &offset) == 0 ? descriptor : -1;
+}
+
+// Streams and kernels
+
+inline code priorities(int& least, int& greatest) { return hipDeviceGetStreamPriorityRange(&least, &greatest); }
+inline code destroy(stream on) { return hipStreamDestroy(on); }
+inline code synchronize(stream on) { return hipStreamSynchronize(on); }
+inline code query(stream on) { return hipStreamQuery(on); }
+inline code exchange_capture_mode(capture_mode& mode) { return hipThreadExchangeStreamCaptureMode(&mode); }
+inline code fill(stream on, void* data, int byte, std::size_t bytes) { return hipMemsetAsync(data, byte, bytes, on); }
+inline code get_facts(kernel_facts& facts, const void* kernel) { return hipFuncGetAttributes(&facts, kernel); }
+
+inline code create(stream& made, int priority) {
+  return hipStreamCreateWithPriority(&made, hipStreamNonBlocking, priority);
+}
+
+inline code is_capturing(bool& yes, stream on) {
+  hipStreamCaptureStatus state = hipStreamCaptureStatusNone;
+  const code outcome = hipStreamIsCapturing(on, &state);
+  yes = state != hipStreamCaptureStatusNone;
+  return outcome;
+}
+
+inline code copy(stream on, void* dst, const void* src, std::size_t bytes) {
+  return hipMemcpyAsync(dst, src, bytes, hipMemcpyDefault, on);
+}
+
+/// A kernel may use all of the shared memory without asking.
+inline code allow_scratch(const void* /*kernel*/, int /*bytes*/) { return success; }
+
+inline code blocks_per_processor(int& blocks, const void* kernel, int threads, std::size_t scratch) {
+  return hipOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, threads, scratch);
+}
+
+inline code launch(stream on, const void* kernel, dim3 blocks, dim3 threads, std::size_t scratch, void** arguments) {
+  return hipLaunchKernel(kernel, blocks, threads, arguments, scratch, on);
+}
+
+/// HIP loads all of a source file's kernels together.
+inline void load_neighbours(const void* /*kernel*/) {}
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::platform::vendor
