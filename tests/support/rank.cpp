@@ -233,6 +233,8 @@ bool device_memory_is_host() {
 
 std::size_t scaled(std::size_t count) { return std::max<std::size_t>(1, count * variable("WW_TEST_SCALE", 100) / 100); }
 
+std::chrono::milliseconds moment() { return std::chrono::milliseconds(time_limit() * 1000 / 60); }
+
 std::uint64_t seed() { return variable("WW_TEST_SEED", 1); }
 
 void copy_bytes(void* dst, const void* src, std::size_t bytes) {

@@ -6,6 +6,7 @@
 // reaches device memory only through kernels, `upload` and `download`.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -75,6 +76,9 @@ bool device_memory_is_host();
 
 /// `count` times WW_TEST_SCALE percent, and at least 1: for repetitions that slow configurations can do without.
 std::size_t scaled(std::size_t count);
+
+/// One second by default, and longer in step with WW_TEST_TIME_LIMIT: the unit of time-outs that a scenario waits out.
+std::chrono::milliseconds moment();
 
 /// WW_TEST_SEED, the same on every rank.
 std::uint64_t seed();
