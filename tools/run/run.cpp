@@ -152,6 +152,7 @@ class supervisor {
     if (running_ > 0 && steady_clock::now() >= terminate_at_) {
       say(text("ending the %d that still run", running_));
       terminate_at_ = steady_clock::time_point::max();
+      cause_open_until_ = {};
       kill_at_ = std::min(kill_at_, deadline_after(milliseconds(2000)));
       signal_ranks(SIGTERM);
     }
@@ -194,7 +195,7 @@ class supervisor {
     const bool killed = WIFSIGNALED(ending);
     if (status_ == 0) {
       terminate_at_ = deadline_after(given_.grace);
-      cause_open_until_ = deadline_after(milliseconds(500));
+      cause_open_until_ = deadline_after(milliseconds(100));
     } else if (!killed || steady_clock::now() > cause_open_until_) {
       return;
     }

@@ -81,37 +81,34 @@ struct launcher {
   method way;
 };
 
+inline constexpr launcher srun{"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", launcher::method::slurm};
+
 /// The launcher that started this very process, or null. One launcher often runs inside another's job, and its
 /// processes then have the variables of both, so the one that is usually outermost comes last.
 [[gnu::cold]] inline const launcher* find_launcher(const environment& variables) {
   using enum launcher::method;
-  static constexpr launcher srun{"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", slurm};
-  static constexpr std::array<launcher, 7> others{{
-      {"torchrun", "RANK", "WORLD_SIZE", torch},
-      {"mpirun", "PMIX_RANK", "OMPI_COMM_WORLD_SIZE", pmix},
+  static constexpr launcher torchrun{"torchrun", "RANK", "WORLD_SIZE", torch};
+  static constexpr launcher open_mpi{"mpirun", "PMIX_RANK", "OMPI_COMM_WORLD_SIZE", pmix};
+  static constexpr launcher other_pmix{"a PMIx launcher", "PMIX_RANK", srun.size, pmix};
+  static constexpr std::array<launcher, 8> others{{
       {"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", none},
       {"mpiexec", "PMI_RANK", "PMI_SIZE", none},
+      {"mpiexec", "PMI_ID", "PMI_SIZE", none},
       {"mpirun_rsh", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", none},
       {"jsrun", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", none},
       {"flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE", none},
+      {"PALS", "PALS_RANKID", "PMI_SIZE", none},
+      {"aprun", "ALPS_APP_PE", "PMI_SIZE", none},
   }};
-  static constexpr launcher plain_pmix{"PMIx", "PMIX_RANK", "SLURM_STEP_NUM_TASKS", pmix};
-  static constexpr std::array<launcher, 3> sizeless{{{"mpiexec", "PMI_ID", "PMI_SIZE", none},
-                                                     {"PALS", "PALS_RANKID", "PMI_SIZE", none},
-                                                     {"aprun", "ALPS_APP_PE", "PMI_SIZE", none}}};
-  // A batch script has SLURM_PROCID too, but is no step.
-  const bool in_step = variables.has(srun.rank) && variables.has(srun.size);
+  if (variables.has(torchrun.rank) && variables.has(torchrun.size)) return &torchrun;
+  if (variables.has(open_mpi.rank)) return variables.has(open_mpi.size) ? &open_mpi : &other_pmix;
+  const bool in_step = variables.has(srun.rank) && variables.has(srun.size);  // a batch script has only the first
   for (const launcher& each : others) {
-    if (each.way == none && variables.has(plain_pmix.rank)) return &plain_pmix;
-    if (!variables.has(each.rank) || !variables.has(each.size)) continue;
-    const bool is_srun = each.way == none && in_step && variables.get(each.size) == variables.get(srun.size);
-    return is_srun ? &srun : &each;  // as with srun --mpi=pmi2
+    if (!variables.has(each.rank)) continue;
+    const bool for_srun = in_step && variables.get(each.size) == variables.get(srun.size);  // as with --mpi=pmi2
+    return for_srun ? &srun : &each;
   }
-  if (in_step) return &srun;
-  for (const launcher& each : sizeless) {
-    if (variables.has(each.rank)) return &each;
-  }
-  return nullptr;
+  return in_step ? &srun : nullptr;
 }
 
 [[gnu::cold]] inline void meet_at_root(venue& out, const std::string& root) {
@@ -149,7 +146,7 @@ struct launcher {
 [[gnu::cold]] inline void meet_under(const launcher& found, const environment& variables, venue& out) {
   if (found.way == launcher::method::torch) {  // MASTER_PORT belongs to PyTorch's own store
     const bool local = variables.get("LOCAL_WORLD_SIZE") == variables.get(found.size);
-    const std::string host = local ? "localhost" : variables.get("MASTER_ADDR");
+    const std::string host = local ? "127.0.0.1" : variables.get("MASTER_ADDR");
     if (host.empty()) throw_cannot_join(found, "MASTER_ADDR is not set");
     const std::string name =
         text("torchrun %s %s", variables.get("MASTER_PORT").c_str(), variables.get("TORCHELASTIC_RUN_ID").c_str());
@@ -157,7 +154,7 @@ struct launcher {
   }
   if (found.way != launcher::method::slurm) throw_cannot_join(found, "it does not offer PMIx");
   const std::string nodes = variables.get("SLURM_STEP_NODELIST");
-  const std::string host = variables.get("SLURM_STEP_NUM_NODES") == "1" ? "localhost" : first_host(nodes);
+  const std::string host = variables.get("SLURM_STEP_NUM_NODES") == "1" ? "127.0.0.1" : first_host(nodes);
   if (host.empty()) throw_cannot_join(found, text("SLURM_STEP_NODELIST=\"%s\" names no host", nodes.c_str()));
   const std::string name =
       text("slurm %s %s", variables.get("SLURM_JOB_ID").c_str(), variables.get("SLURM_STEP_ID").c_str());
@@ -171,13 +168,12 @@ struct launcher {
   const launcher* found = request.rank && request.size ? nullptr : find_launcher(variables);
   if (request.size.value_or(0) == 1 || (!manual && found == nullptr)) return {};
 
-  if (!manual && found->way == launcher::method::pmix && (variables.get(found->size) != "1" || found->name[0] == 'P')) {
+  if (!manual && found->way == launcher::method::pmix) {
     std::string why;
     if (const pmix::client* client = pmix::client::get(why)) return client->find_venue(request);
-    // Slurm's own variables do as well, if it is srun that offers PMIx.
-    static constexpr launcher srun{"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", launcher::method::slurm};
+    if (variables.get("OMPI_COMM_WORLD_SIZE") == "1") return {};
     if (!variables.get("PMIX_NAMESPACE").starts_with("slurm.")) throw_cannot_join(*found, why);
-    found = &srun;
+    found = &srun;  // whose own variables do as well
   }
   if (manual && (found == nullptr ? !request.rank || !request.size || request.root.empty() : request.root.empty())) {
     throw_error(status::invalid_argument,

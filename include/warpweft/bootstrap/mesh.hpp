@@ -126,8 +126,8 @@ class mesh {
       each.wire.flush();
       if ((results[i].revents & ~POLLOUT) != 0) read(each);
     }
-    if (results[0].revents != 0) admit(doors_.loopback);
-    if (results[1].revents != 0) admit(doors_.outside);
+    for (int i = 0; i < max_strangers && results[0].revents != 0 && admit(doors_.loopback);) ++i;
+    for (int i = 0; i < max_strangers && results[1].revents != 0 && admit(doors_.outside);) ++i;
     if (steady_clock::now() >= next_tick()) tick();
   }
 
@@ -157,22 +157,25 @@ class mesh {
     each.wire.flush();
   }
 
-  [[gnu::cold]] void admit(const listener& door) {
-    if (!door) return;
+  /// Whether there may be more to admit.
+  [[gnu::cold]] bool admit(const listener& door) {
+    if (!door) return false;
     file_descriptor socket = door.accept();
     const int number = errno;
     const bool exhausted = !socket && (number == EMFILE || number == ENFILE || number == ENOMEM || number == ENOBUFS);
+    if (!socket && !exhausted) return false;
     link* oldest = nullptr;
     int strangers = 0;
     for (const auto& each : links_) {
       if (each->peer < 0 && !each->over && ++strangers == 1) oldest = each.get();
     }
     if (oldest != nullptr && (exhausted || strangers >= max_strangers)) oldest->over = true;  // a rank calls again
-    if (socket) read(add(std::move(socket)));
     if (exhausted && oldest == nullptr) {
       accepting_ = false;
       throw_system_error(number, "cannot accept a connection from another rank");
     }
+    if (!exhausted) read(add(std::move(socket)));
+    return !exhausted;
   }
 
   bool greet(link& from, message first) {

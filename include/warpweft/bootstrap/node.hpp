@@ -22,7 +22,7 @@
 namespace warpweft::inline WARPWEFT_ABI::detail::control {
 
 /// Not thread-safe: a `station` guards it and drives it.
-class node final : mesh::observer {
+class node final : public mesh::observer {
  public:
   node(const identity& self, listeners doors, duration peer_timeout)
       : self_(self),

@@ -1,0 +1,2 @@
+warpweft_add_test(bootstrap_test HOST_ONLY OPTIMIZE -O0
+  SOURCES parts_test.cpp startup_test.cpp liveness_test.cpp network_test.cpp)

@@ -1,0 +1,148 @@
+// The parts of the control plane that need no network.
+#include "crowd.hpp"
+
+using namespace crowd;
+using control::fate;
+
+namespace {
+
+control::venue venue_in(std::vector<const char*> variables, const job_request& request = {}) {
+  variables.push_back(nullptr);
+  return control::find_venue(request, variables.data());
+}
+
+control::roster roster_of(std::initializer_list<fate> fates) {
+  control::roster out(static_cast<int>(fates.size()));
+  int rank = 0;
+  for (const fate each : fates) out.learn(rank++, each);
+  return out;
+}
+
+}  // namespace
+
+TEST_CASE("the digest is SipHash-2-4") {
+  const control::digest_key key{0x0706050403020100, 0x0f0e0d0c0b0a0908};
+  CHECK(control::digest("", key) == 0x726fdb47dd0e0e31);
+  CHECK(control::digest({"\0\1\2\3\4\5\6\7\10\11\12\13\14\15\16", 15}, key) == 0xa129ca6149be45e5);
+}
+
+TEST_CASE("a proof holds for one key, one challenge and one message") {
+  const auto accepted = [](std::string_view message, const char* secret, std::uint64_t challenge) {
+    return control::verify(control::key_from(secret), challenge, message);
+  };
+  const std::string message = control::sign(control::key_from("ours"), 1, "body");
+  CHECK(accepted(message, "ours", 1));
+  CHECK_FALSE(accepted(message, "", 1));
+  CHECK_FALSE(accepted(message, "ours", 2));
+  CHECK_FALSE(accepted(message + '\0', "ours", 1));
+}
+
+TEST_CASE("an oversized message is refused from its header alone") {
+  control::message out;
+  const control::header head{control::kind::application, 1025};
+  std::string_view bytes = control::bytes_of(head);
+  CHECK(control::take_message(bytes, control::max_handshake_bytes, out) == control::framing::bad);
+  CHECK(control::take_message(bytes, 1025, out) == control::framing::partial);
+}
+
+TEST_CASE("news of ranks travels as runs, and only the strongest report holds") {
+  control::roster teller(100000);
+  for (int rank = 1; rank < 99999; ++rank) teller.learn(rank, fate::left);
+  teller.learn(99999, fate::silent);
+  const std::string news = teller.take_news();
+  CHECK(news.size() == 2 * sizeof(control::fate_run));
+
+  control::roster listener(100000);
+  listener.learn(5, fate::refused);
+  listener.learn(99999, fate::died);
+  listener.learn(news);
+  CHECK(listener.present() == 1);
+  CHECK(listener.those(control::is_loss) == ranks{99999});
+  CHECK(listener.of(99999) == fate::died);
+}
+
+TEST_CASE("of the two sides of any partition, exactly one may carry on") {
+  for (int code = 0; code < 3 * 3 * 3 * 3 * 3 * 3; ++code) {  // each of six ranks is east, west or dead
+    std::array<control::roster, 2> sides{control::roster(6), control::roster(6)};
+    for (int rank = 0, rest = code; rank < 6; ++rank, rest /= 3) {
+      if (rest % 3 != 0) sides[0].learn(rank, rest % 3 == 1 ? fate::silent : fate::died);
+      if (rest % 3 != 1) sides[1].learn(rank, rest % 3 == 0 ? fate::silent : fate::died);
+    }
+    if (sides[0].present() + sides[1].present() > 0) REQUIRE(sides[0].may_carry_on() != sides[1].may_carry_on());
+  }
+  using enum fate;
+  CHECK(roster_of({refused, vanished, present}).may_carry_on());
+  CHECK_FALSE(roster_of({silent, refused, vanished, present, present}).may_carry_on());
+}
+
+TEST_CASE("rank 0 admits 131,072 ranks with a fixed number of bytes each, into a shallow tree", "[no-sanitizer]") {
+  constexpr int size = 131072;
+  const control::digest_key key = control::key_from("ours");
+  control::registry book(size, {}, 1, key, 60s);
+  ranks depths(size);
+  ranks children(size);
+  std::size_t bytes = 0;
+  for (int arrival = 1; arrival < size; ++arrival) {
+    const int rank = static_cast<int>(arrival * 40503L % size);
+    const control::application form{0, duration(60s).count(), {.host = 1}, rank, size, status::ok, 0};
+    const std::string question = control::sign(key, 0, control::bytes_of(form));
+    const std::string reply = book.judge(0, question, {});
+    bytes += question.size() + reply.size();
+    std::string_view body = std::string_view(reply).substr(8);
+    control::verdict outcome{};
+    ENSURE(control::take(body, outcome) && outcome.code == status::ok);
+    depths[static_cast<std::size_t>(rank)] = depths[static_cast<std::size_t>(outcome.parent_rank)] + 1;
+    ++children[static_cast<std::size_t>(outcome.parent_rank)];
+  }
+  CHECK(book.complete());
+  CHECK(*std::max_element(depths.begin(), depths.end()) == 17);
+  CHECK(*std::max_element(children.begin(), children.end()) == 2);
+  CHECK(bytes == 160UL * (size - 1));
+  CHECK(book.table().size() == 48UL * size);
+}
+
+TEST_CASE("the first host of a compressed node list is found") {
+  CHECK(control::first_host("node7") == "node7");
+  CHECK(control::first_host("a,b[1-2]") == "a");
+  CHECK(control::first_host("gpu[007-012,015],spare") == "gpu007");
+  CHECK(control::first_host("rack[2,4]-n[10-11].lab") == "rack2-n10.lab");
+  for (const char* bad : {"", "n[", "n[]", "n[1-2", "n]", "n[a]", ",n"}) CHECK(control::first_host(bad).empty());
+}
+
+TEST_CASE("the innermost launcher gives the rank, and settings outrank it") {
+  std::vector<const char*> variables{"SLURM_PROCID=0", "SLURM_NTASKS=4", "SLURM_JOB_ID=9"};
+  CHECK(venue_in(variables).size == 1);  // a batch script
+
+  variables = {"SLURM_PROCID=1", "SLURM_STEP_NUM_TASKS=2",           "SLURM_JOB_ID=9", "PMI_RANK=1",
+               "PMI_SIZE=2",     "SLURM_STEP_NODELIST=127.0.0.[5-6]"};
+  const control::venue step = venue_in(variables);
+  CHECK((step.rank == 1 && step.size == 2 && step.doors[0].host() == "127.0.0.5"));
+  variables.push_back("SLURM_STEP_ID=1");
+  CHECK(venue_in(variables).job_tag != step.job_tag);
+
+  variables.insert(variables.end(), {"RANK=5\r", "WORLD_SIZE= 8", "MASTER_ADDR=127.0.0.7", "MASTER_PORT=29500"});
+  const control::venue torch = venue_in(variables);
+  CHECK((torch.rank == 5 && torch.size == 8 && torch.doors[0].host() == "127.0.0.7"));
+  for (const auto& door : torch.doors) CHECK(door.port != 29500);
+
+  const control::venue rooted = venue_in(variables, {.root = "[::1]:77"});
+  CHECK((rooted.rank == 5 && rooted.size == 8 && rooted.doors[0].name() == "[::1]:77"));
+  const control::venue manual = venue_in(variables, {.rank = 2, .size = 3, .root = "127.0.0.1:77"});
+  CHECK((manual.rank == 2 && manual.size == 3));
+  CHECK(venue_in(variables, {.size = 1}).size == 1);
+}
+
+TEST_CASE("a launcher that cannot be joined is an error, and never a world of one") {
+  const auto refused = [](status code, const char* words, const std::vector<const char*>& variables) {
+    CHECK_NOTHROW(fails_with(code, {words}, [&] { venue_in(variables); }));
+  };
+  refused(status::unsupported, "PMI_RANK", {"PMI_RANK=0", "PMI_SIZE=4"});
+  refused(status::unsupported, "PMI_RANK", {"PMI_RANK=0", "PMI_SIZE=4", "SLURM_PROCID=0", "SLURM_STEP_NUM_TASKS=1"});
+  refused(status::unsupported, "WARPWEFT_ROOT", {"OMPI_COMM_WORLD_RANK=0", "OMPI_COMM_WORLD_SIZE=2"});
+  refused(status::unsupported, "PALS", {"PALS_RANKID=0"});
+  refused(status::unsupported, "MASTER_ADDR", {"RANK=0", "WORLD_SIZE=2"});
+  refused(status::unsupported, "n[1", {"SLURM_PROCID=0", "SLURM_STEP_NUM_TASKS=2", "SLURM_STEP_NODELIST=n[1"});
+  refused(status::invalid_argument, "RANK=\"2\"", {"RANK=2", "WORLD_SIZE=2"});
+  refused(status::invalid_argument, "WORLD_SIZE=\"4x\"", {"RANK=0", "WORLD_SIZE=4x"});
+  CHECK(venue_in({"PMI_RANK=0", "PMI_SIZE=1"}).size == 1);
+}
