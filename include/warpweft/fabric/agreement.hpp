@@ -1,93 +1,18 @@
-// How ranks settle on one provider and one profile, and fail together. Nothing here calls libfabric.
+// How ranks settle on one provider and one profile. Nothing here calls libfabric.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
-#include <exception>
-#include <functional>
-#include <new>
-#include <optional>
 #include <span>
 #include <string>
-#include <string_view>
-#include <type_traits>
 #include <vector>
 
+#include <warpweft/core/together.hpp>
 #include <warpweft/fabric/profile.hpp>
-#include <warpweft/fabric/request.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::fabric {
-
-/// A string that can be sent as it is. A longer one is cut.
-template <std::size_t Bytes>
-struct fixed_text {
-  std::array<char, Bytes> letters{};
-
-  fixed_text() = default;
-  explicit fixed_text(std::string_view from) { from.copy(letters.data(), Bytes); }
-  [[nodiscard]] std::string str() const { return {letters.data(), ::strnlen(letters.data(), Bytes)}; }
-  bool operator==(const fixed_text&) const = default;
-};
-
-/// Every rank's record, in rank order.
-template <class Record>
-  requires std::has_unique_object_representations_v<Record>
-std::vector<Record> gather(const all_gather& exchange, const Record& mine) {
-  const std::vector<std::byte> bytes = exchange(std::as_bytes(std::span(&mine, 1)));
-  std::vector<Record> records(bytes.size() / sizeof(Record));
-  std::memcpy(static_cast<void*>(records.data()), bytes.data(), records.size() * sizeof(Record));
-  return records;
-}
-
-/// As in "rank 3" or "ranks 0-2, 5". `ranks` ascend.
-[[gnu::cold]] inline std::string name_ranks(std::span<const std::size_t> ranks) {
-  constexpr int most_runs = 8;
-  std::string out = ranks.size() == 1 ? "rank " : "ranks ";
-  std::size_t first = 0;
-  for (int run = 0; first < ranks.size(); ++run) {
-    if (run == most_runs) return out + text(" and %zu more", ranks.size() - first);
-    std::size_t last = first;
-    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
-    out += text(run == 0 ? "%zu" : ", %zu", ranks[first]);
-    if (last > first) out += text("-%zu", ranks[last]);
-    first = last + 1;
-  }
-  return out;
-}
-
-/// (all) Runs a local step. If it throws on any rank, every rank returns the lowest such rank's error.
-[[gnu::cold]] inline std::optional<error> try_together(const all_gather& exchange, const std::function<void()>& step) {
-  constexpr std::size_t longest_message = 1024;
-  status code = status::ok;
-  std::string message;
-  try {
-    step();
-  } catch (const error& failure) {
-    code = failure.status();
-    message = failure.what();
-  } catch (const std::bad_alloc&) {
-    code = status::out_of_resources;
-    message = "no memory";
-  }
-  const std::vector<status> codes = gather(exchange, code);
-  std::vector<std::size_t> failed;
-  for (std::size_t rank = 0; rank < codes.size(); ++rank) {
-    if (codes[rank] != status::ok) failed.push_back(rank);
-  }
-  if (failed.empty()) return std::nullopt;
-  const std::string first = gather(exchange, fixed_text<longest_message>(message))[failed[0]].str();
-  const std::string whose = failed.size() == 1 ? "" : text("rank %zu: ", failed[0]);
-  return error(codes[failed[0]],
-               text("opening the fabric failed on %s: %s%s", name_ranks(failed).c_str(), whose.c_str(), first.c_str()));
-}
-
-/// (all) As `try_together`, but throws.
-[[gnu::cold]] inline void run_together(const all_gather& exchange, const std::function<void()>& step) {
-  if (const std::optional<error> failure = try_together(exchange, step)) throw error(*failure);
-}
 
 /// A transport that a rank can use. Two ranks can talk if they agree in all but `rails`.
 struct offer {

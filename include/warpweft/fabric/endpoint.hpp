@@ -70,6 +70,7 @@ class endpoint {
   endpoint& operator=(endpoint&&) = delete;
   ~endpoint() { shut(); }
 
+  [[nodiscard]] const fi_info& info() const { return domain_->info(); }
   [[nodiscard]] const profile& traits() const { return traits_; }
   [[nodiscard]] const std::string& nic() const { return nic_; }
   /// -1 if unknown.

@@ -44,7 +44,7 @@ struct nic {
   if (!path_exists(rdma)) {
     const std::string interface = text("%s/class/net/%s/", sysfs.c_str(), name.c_str());
     found.where = locate(interface + "device");
-    found.up = first_line(interface + "carrier") != "0";
+    found.up = first_line(interface + "carrier") != "0" && first_line(interface + "operstate") != "down";
     found.bridge = path_exists(interface + "bridge");
     return found;
   }

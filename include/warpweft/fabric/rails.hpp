@@ -38,6 +38,7 @@ using rail_list = std::vector<std::unique_ptr<endpoint>>;
 }
 
 inline constexpr std::size_t descriptors_per_rail = 12;
+inline constexpr const char* opening = "opening the fabric";
 
 /// The GPUs of the ranks that share this machine's NICs, and this rank's place among them.
 struct neighbours {
@@ -46,14 +47,14 @@ struct neighbours {
 };
 
 /// (all)
-[[gnu::cold]] inline neighbours find_neighbours(const request& wanted, const all_gather& exchange) {
+[[gnu::cold]] inline neighbours find_neighbours(const request& wanted, const exchanger& exchange) {
   struct seat {
     fixed_text<40> machine;
     fixed_text<24> gpu;
   };
   const seat mine{fixed_text<40>(first_line("/proc/sys/kernel/random/boot_id")),
                   fixed_text<24>(wanted.gpu_pci_address)};
-  const std::vector<seat> seats = gather(exchange, mine);
+  const std::vector<seat> seats = gather_records(exchange, mine);
   neighbours found;
   for (std::size_t rank = 0; rank < seats.size(); ++rank) {
     if (seats[rank].machine != mine.machine) continue;
@@ -64,10 +65,10 @@ struct neighbours {
 }
 
 /// (all) A NIC drops the packets of another job, which would look like a dead peer.
-[[gnu::cold]] inline void check_same_job_id(const request& wanted, const all_gather& exchange) {
+[[gnu::cold]] inline void check_same_job_id(const request& wanted, const exchanger& exchange) {
   std::uint64_t mine = wanted.auth_key.size();
   for (const std::uint8_t byte : wanted.auth_key) mine = (mine << 8U) | byte;
-  const std::vector<std::uint64_t> keys = gather(exchange, mine);
+  const std::vector<std::uint64_t> keys = gather_records(exchange, mine);
   std::vector<std::size_t> others;
   for (std::size_t rank = 0; rank < keys.size(); ++rank) {
     if (keys[rank] != keys[0]) others.push_back(rank);
@@ -104,7 +105,7 @@ inline offer offer_of(const transport& usable) {
 /// (all) Gives every rail the profile that all have, and every rank's address.
 [[gnu::cold]] inline std::optional<error> introduce(const rail_list& rails,
                                                     std::span<const std::vector<std::byte>> names,
-                                                    const all_gather& exchange) {
+                                                    const exchanger& exchange) {
   struct card {
     terms abilities;
     std::uint64_t name_bytes;
@@ -116,7 +117,7 @@ inline offer offer_of(const transport& usable) {
     common.name_bytes = std::max<std::uint64_t>(common.name_bytes, names[rail].size());
     device_memory = device_memory && rails[rail]->traits().device_memory;
   }
-  for (const card& theirs : gather(exchange, common)) {
+  for (const card& theirs : gather_records(exchange, common)) {
     common.abilities.meet(theirs.abilities);
     common.name_bytes = std::max(common.name_bytes, theirs.name_bytes);
   }
@@ -129,7 +130,7 @@ inline offer offer_of(const transport& usable) {
     std::copy(names[rail].begin(), names[rail].end(), &mine[rail * stride]);
   }
   const std::vector<std::byte> everyone = exchange(mine);
-  return try_together(exchange, [&] {
+  return try_together(exchange, opening, [&] {
     if (!agreed.send_after_write && agreed.cq_data_bytes == 0 && !agreed.delivery_complete) {
       throw_error(status::unsupported,
                   "provider %s has no ordering, CQ data or delivery completion, so nothing tells when a write has "
@@ -180,16 +181,17 @@ inline offer offer_of(const transport& usable) {
 
 /// (all) Agrees on a provider and a number of rails, opens them, and exchanges addresses. Rail r talks to every
 /// rank's rail r, its own included. Fails on every rank or on none.
-[[gnu::cold]] inline rail_list open_rails(const request& wanted, const all_gather& exchange) {
+[[gnu::cold]] inline rail_list open_rails(const request& wanted, const exchanger& exchange) {
   const neighbours near = find_neighbours(wanted, exchange);
   std::vector<transport> usable;
-  run_together(exchange, [&] {
+  const std::optional<error> unusable = try_together(exchange, opening, [&] {
     require_descriptors(descriptors_per_rail);
     usable = survey(wanted, near.gpus, near.me);
   });
+  if (unusable) throw error(*unusable);
   offer_list mine{};
   for (std::size_t i = 0; i < std::min(usable.size(), mine.size()); ++i) mine[i] = offer_of(usable[i]);
-  const std::vector<offer_list> offers = gather(exchange, mine);
+  const std::vector<offer_list> offers = gather_records(exchange, mine);
 
   std::optional<error> refusal;
   for (const offer& agreed : common_offers(offers)) {
@@ -197,7 +199,7 @@ inline offer offer_of(const transport& usable) {
                                          [&](const transport& one) { return offer_of(one).matches(agreed); });
     rail_list rails;
     std::vector<std::vector<std::byte>> names;
-    std::optional<error> failure = try_together(exchange, [&] {
+    std::optional<error> failure = try_together(exchange, opening, [&] {
       rails = open_endpoints(own, agreed.rails, wanted);
       for (const auto& rail : rails) names.push_back(rail->name());
     });

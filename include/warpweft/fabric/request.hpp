@@ -1,11 +1,8 @@
 // What a rank asks of the fabric.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -31,8 +28,5 @@ struct request {
   logger log;
   bool mostly_direct = false;  // with `one_host`: loads and stores will carry the data, so leave RDMA NICs alone
 };
-
-/// Returns every rank's bytes in rank order. `mine` has the same size on every rank.
-using all_gather = std::function<std::vector<std::byte>(std::span<const std::byte> mine)>;
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::fabric
