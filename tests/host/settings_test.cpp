@@ -45,6 +45,7 @@ TEST_CASE("settings have the documented defaults") {
   CHECK(settings.cpu_warp == 32);
   CHECK(settings.cpu_memory == ww::cpu_memory::plain);
   CHECK(settings.log == ww::log_level::warn);
+  CHECK_FALSE(settings.statistics);
   CHECK(settings.channels == 8);
   CHECK(settings.team_scratch == 33554432);
 }
@@ -65,6 +66,7 @@ TEST_CASE("every setting has a variable, read whatever its letter case and surro
                               "WARPWEFT_CPU_MEMORY=\tguarded",
                               "WARPWEFT_LOG=Debug",
                               "WARPWEFT_TRACE=My Trace.json",
+                              "WARPWEFT_STATISTICS=1",
                               "WARPWEFT_DEVICE=7",
                               "WARPWEFT_CHANNELS=64",
                               "WARPWEFT_TEAM_SCRATCH=1.5G",
@@ -85,6 +87,7 @@ TEST_CASE("every setting has a variable, read whatever its letter case and surro
   CHECK(settings.cpu_memory == ww::cpu_memory::guarded);
   CHECK(settings.log == ww::log_level::debug);
   CHECK(settings.trace == "My Trace.json");
+  CHECK(settings.statistics);
   CHECK(settings.device == 7);
   CHECK(settings.channels == 64);
   CHECK(settings.team_scratch == 1610612736);

@@ -49,6 +49,7 @@ struct options {
 
   std::optional<log_level> log{};
   std::optional<std::string> trace{};  ///< A file for a timeline.
+  std::optional<bool> statistics{};    ///< True makes `world.statistics()` count the direct route too.
 
   std::optional<int> device{};                   ///< The GPU's ordinal. Default: by local rank.
   std::optional<int> channels{};                 ///< Independent queues, 1 to 64. Default: 8.

@@ -37,6 +37,7 @@ struct settings {
   warpweft::cpu_memory cpu_memory = warpweft::cpu_memory::plain;
   log_level log = log_level::warn;
   std::string trace;
+  bool statistics = false;
   std::optional<int> device;
   int channels = 8;
   std::size_t team_scratch = std::size_t{32} << 20;
@@ -181,6 +182,7 @@ inline void read_device_settings(settings_reader& reader, const options& given, 
   read_device_settings(reader, given, out);
   out.log = reader.parsed("log", given.log, out.log, parse::level, "warn, info or debug");
   out.trace = reader.string("trace", given.trace);
+  out.statistics = reader.parsed("statistics", given.statistics, out.statistics, parse::boolean, "0 or 1");
   return out;
 }
 
