@@ -11,7 +11,7 @@
 
 namespace ww = warpweft;
 
-constexpr int count = 1024;
+constexpr int length = 1024;
 
 WARPWEFT_KERNEL void pass_right(ww::world_view world, ww::window_view<float> inbox, ww::signal_array_view arrived,
                                 const float* mine, std::size_t n) {
@@ -23,23 +23,23 @@ WARPWEFT_KERNEL void pass_right(ww::world_view world, ww::window_view<float> inb
 }
 
 std::vector<float> numbers_of(int rank) {
-  std::vector<float> numbers(count);
-  std::iota(numbers.begin(), numbers.end(), static_cast<float>(rank * count));
+  std::vector<float> numbers(length);
+  std::iota(numbers.begin(), numbers.end(), static_cast<float>(rank * length));
   return numbers;
 }
 
 int main() try {
   ww::world world;
-  auto inbox = world.allocate<float>(count);
+  auto inbox = world.allocate<float>(length);
   auto arrived = world.allocate_signals(1);
-  ww::buffer<float> mine(count);
+  ww::buffer<float> mine(length);
   const std::vector<float> sent = numbers_of(world.rank());
-  std::vector<float> received(count);
+  std::vector<float> received(length);
 
   ww::stream stream;
-  ww::copy(stream, mine.data(), sent.data(), count);
+  ww::copy(stream, mine.data(), sent.data(), length);
   ww::launch(stream, ww::grid{1}, pass_right, world.view(), inbox.view(), arrived.view(), mine.data(), mine.size());
-  ww::copy(stream, received.data(), inbox.data(), count);
+  ww::copy(stream, received.data(), inbox.data(), length);
   world.synchronize(stream);  // throws ww::error if anything failed
 
   const int left = (world.rank() + world.size() - 1) % world.size();
