@@ -1,10 +1,47 @@
 #!/usr/bin/env bash
-# ./dev bench [links] [OPTION...]: warpweft-bench on two ranks of this machine.
+# ./dev bench [SECTION...]: warpweft beside its peers. `run OPTION...` is warpweft-bench alone; `links` shapes the links.
 source "$(dirname "$0")/common.sh"
 
 need_compiler
-configure bench -DBUILD_TESTING=OFF
-build bench warpweft-bench warpweft-run
+bin=$trees/bench/bin
 
-if [[ ${1:-} == links ]]; then exec "$root/tools/dev/links.sh" "$trees/bench" "${@:2}"; fi
-exec "$trees/bench/bin/warpweft-run" -n 2 "$trees/bench/bin/warpweft-bench" "$@"
+if [[ ${1:-} == run || ${1:-} == links ]]; then
+  [[ -e $trees/bench/options ]] || configure bench -DBUILD_TESTING=OFF
+  build bench warpweft-bench warpweft-run
+  if [[ $1 == links ]]; then exec "$root/tools/dev/links.sh" "$trees/bench" "${@:2}"; fi
+  exec "$bin/warpweft-run" -n 2 "$bin/warpweft-bench" "${@:2}"
+fi
+
+need_packages python3:python3 iproute2:ip
+python=python3
+[[ ! -x /usr/bin/python3 ]] || python=/usr/bin/python3 # the one that sees the distribution's matplotlib
+compare=("$python" -B "$root/bench/compare.py" --bin "$bin")
+if [[ " $* " == *" --help "* || " $* " == *" -h "* ]]; then exec "${compare[@]}" --help; fi
+
+# Whatever cannot be installed is left out, and the comparison says so.
+options=(-DBUILD_TESTING=OFF)
+targets=(warpweft-bench warpweft-run)
+(need_packages python3-matplotlib) || true
+(need_packages libgloo-dev) || true
+if [[ -e /usr/include/gloo/alltoall.h ]]; then
+  options+=(-DWARPWEFT_BENCH_GLOO=ON)
+  targets+=(peer-gloo)
+fi
+if open_mpi=$(conda_prefix peers openmpi=5 ucx); then
+  options+=("-DWARPWEFT_BENCH_OPEN_MPI=$open_mpi")
+  targets+=(peer-mpi peer-shmem)
+  compare+=(--open-mpi "$open_mpi")
+else
+  say "Open MPI 5 and OpenSHMEM come from conda-forge, so they need micromamba, mamba or conda"
+fi
+
+configure bench "${options[@]}"
+build bench "${targets[@]}"
+
+# mpirun cannot be told to listen on loopback alone, so where it is allowed, that is the only interface there is.
+isolate=(unshare --net)
+((EUID == 0)) || isolate+=(--map-root-user)
+if "${isolate[@]}" ip link set lo up 2>/dev/null; then
+  exec "${isolate[@]}" sh -c 'ip link set lo up && exec "$@"' sh "${compare[@]}" "$@"
+fi
+exec "${compare[@]}" "$@"

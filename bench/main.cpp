@@ -1,0 +1,134 @@
+// warpweft-bench: latency, message rate and bandwidth, measured by kernels, with the data checked.
+#include <unistd.h>
+
+#include <barrier>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <ctime>
+#include <exception>
+#include <fstream>
+#include <functional>
+#include <stdexcept>
+#include <thread>
+#include <tuple>
+#include <vector>
+
+#include <warpweft/warpweft.hpp>
+
+#include "harness/bare.hpp"
+#include "harness/report.hpp"
+#include "harness/request.hpp"
+#include "session.hpp"
+#include "transfers.hpp"
+
+namespace bench {
+namespace {
+
+/// How this rank gets into a world.
+struct seat {
+  std::function<ww::world(const ww::options&)> join;
+  int ranks_in_process = 1;
+};
+
+contenders field_for(const request& asked, session& on, const workload& load, bool direct) {
+  constexpr int gpu_blocks = 256;
+  const bool on_gpu = !on.device.pci_address().empty();
+  const int blocks = asked.blocks != 0 ? asked.blocks : on_gpu && direct ? gpu_blocks : 1;
+  contenders field;
+  field.push_back(std::make_unique<transfers>(on, load, blocks));
+  if (direct && load.kind == work::put_async) field.push_back(std::make_unique<copies>(on, load));
+  if (!direct) {
+    const fi_info& nic = ww::detail::core_of(on.world).rails().engines()[0]->rail().endpoint().info();
+    auto bare = bare_libfabric(load, nic, std::bind_front(&session::gather, &on));
+    if (bare) field.push_back(std::move(bare));
+  }
+  return field;
+}
+
+void measure_idle(session& on, const seat& place, report& out) {
+  for (const auto& [kind, bytes, repeats] :
+       {std::tuple{work::put, 1U << 20U, 1024U}, {work::put_value, 8U, 1U << 22U}}) {
+    transfers(on, {kind, bytes, on.world.rank(), on.world.size()}, 1).run(repeats, {});
+  }
+  on.largest(0);
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));  // threads spin for a moment before they sleep
+
+  const double start = now();
+  const std::clock_t used = std::clock();
+  std::this_thread::sleep_for(std::chrono::seconds(1));
+  const double share = static_cast<double>(std::clock() - used) / CLOCKS_PER_SEC / (now() - start);
+  double mapped_pages = 0;
+  double resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
+  const double resident = resident_pages * static_cast<double>(::sysconf(_SC_PAGESIZE));
+  const double most_share = on.largest(share / place.ranks_in_process);
+  out.add_idle(most_share, on.largest(resident / place.ranks_in_process));
+}
+
+void run_route(const request& asked, session& on, const seat& place, bool direct, report& out) {
+  out.begin(direct ? "direct" : "network", direct ? "" : on.world.provider(), on.device.name(), on.world.size());
+  for (const workload& load : asked.workloads(on.world.rank(), on.world.size())) {
+    if (load.kind == work::idle) {
+      measure_idle(on, place, out);
+    } else if (!is_collective(load.kind)) {
+      out.add(load, measure(asked, load, field_for(asked, on, load, direct), std::bind_front(&session::largest, &on)));
+    }
+  }
+}
+
+/// Returns false, having done nothing, in a world of one.
+bool run_rank(const request& asked, const seat& place) {
+  const ww::options network{.direct = false};
+  auto on = std::make_unique<session>(place.join(asked.direct ? ww::options{} : network));
+  if (on->world.size() == 1) return false;
+  report out(asked.json, on->world.rank());
+  if (on->is_direct()) {
+    run_route(asked, *on, place, true, out);
+    if (!asked.network) return true;
+    on.reset();
+    on = std::make_unique<session>(place.join(network));
+  } else if (!asked.network) {
+    throw std::runtime_error("--route direct needs ranks that all share memory, and WARPWEFT_DIRECT not set to 0");
+  }
+  run_route(asked, *on, place, false, out);
+  return true;
+}
+
+void run_threads(const request& asked) {
+  std::barrier everyone(asked.ranks);
+  std::vector<std::span<const std::byte>> offered(static_cast<std::size_t>(asked.ranks));
+  const auto run = [&](int rank) {
+    const auto gather = [&, rank](std::span<const std::byte> mine, std::span<std::byte> all) {
+      offered[static_cast<std::size_t>(rank)] = mine;
+      everyone.arrive_and_wait();
+      auto next = all.begin();
+      for (const auto part : offered) next = std::copy(part.begin(), part.end(), next);
+      everyone.arrive_and_wait();
+    };
+    try {
+      const ww::bootstrap threads{rank, asked.ranks, gather};
+      run_rank(asked, {[&](const ww::options& options) { return ww::world(threads, options); }, asked.ranks});
+    } catch (const std::exception& failure) {
+      (void)std::fprintf(stderr, "warpweft-bench: %s\n", failure.what());
+      (void)std::fflush(stdout);
+      std::_Exit(1);  // the other threads may be waiting for this one
+    }
+  };
+  std::vector<std::jthread> ranks;
+  ranks.reserve(offered.size());
+  for (int rank = 0; rank < asked.ranks; ++rank) ranks.emplace_back(run, rank);
+}
+
+}  // namespace
+}  // namespace bench
+
+int main(int argc, char** argv) try {
+  const bench::request asked = bench::read_request(argc, argv);
+  const bench::seat launched{[](const warpweft::options& options) { return warpweft::world(options); }};
+  if (!bench::run_rank(asked, launched)) bench::run_threads(asked);
+  return 0;
+} catch (const std::exception& failure) {
+  (void)std::fprintf(stderr, "warpweft-bench: %s\n", failure.what());
+  return 1;
+}
