@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include <warpweft/core/fault.hpp>
+#include <warpweft/core/journal.hpp>
 #include <warpweft/core/limits.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail {
@@ -108,6 +109,7 @@ inline constexpr std::uint32_t directory_places = 256;  // further windows work,
 struct alignas(128) world_state {
   std::uint32_t failure;  // the first status that a lane raised or saw, so that checking it reads no host memory
   std::uint32_t places_used;
+  alignas(128) journal_state journal;
   alignas(128) directory_entry directory[directory_places];
 };
 

@@ -27,6 +27,7 @@ struct world_handle {
   std::uint32_t tag = 0;  // the high bits of the ids of this world's windows
   std::uint8_t ring_shift = 0;
   call within = call::none;  // the collective on whose behalf operations run, for messages
+  bool observed = false;     // kernels keep the journal
 
   [[nodiscard]] WARPWEFT_HOST_DEVICE channel_state& queue() const { return channel_states[channel]; }
   [[nodiscard]] WARPWEFT_HOST_DEVICE ring_progress& progress() const { return host->progress[channel]; }

@@ -68,6 +68,8 @@ class kernel_memory {
     handle.ring_shift = static_cast<std::uint8_t>(shift_);
   }
 
+  void keep(const journal_state& journal) const { upload(offsetof(world_state, journal), journal); }
+
   /// Takes the directory's first free place, if there is one. Running kernels may read it, so its length comes last.
   [[gnu::cold]] std::optional<std::uint32_t> list(const directory_entry& entry) {
     std::uint32_t place = 0;

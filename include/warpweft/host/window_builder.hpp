@@ -103,8 +103,7 @@ class window_builder {
   [[gnu::cold]] bool connect(window_record& window, const meeting& group, std::span<const std::byte> offers) {
     const std::size_t rails = nics_.engines().size();
     std::vector<peer_entry> entries(ranks_);
-    window.route.parts.resize(ranks_);
-    window.route.targets.resize(ranks_ * rails);
+    window.route.size_for(ranks_, rails);
     bool atomics = true;
     for (std::size_t member = 0; member < group.size(); ++member) {
       const int peer = group.world_rank(member);

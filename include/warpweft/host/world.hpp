@@ -86,6 +86,9 @@ class world {
   /// Ends every wait on every rank. Any thread may call it.
   void abort() const { core().control().fail(status::aborted, detail::text("rank %d called abort()", rank())); }
 
+  /// What this rank has sent and fetched so far. It is exact after `synchronize`.
+  [[nodiscard]] warpweft::statistics statistics() const { return core().count_traffic(); }
+
   /// The ranks that are known to have died, frozen or been cut off.
   [[nodiscard]] std::vector<int> lost_ranks() const { return core().lost_ranks(); }
 

@@ -16,7 +16,9 @@
 
 #include <warpweft/bootstrap/job.hpp>
 #include <warpweft/fabric/rails.hpp>
+#include <warpweft/host/journal.hpp>
 #include <warpweft/host/settings.hpp>
+#include <warpweft/host/statistics.hpp>
 #include <warpweft/host/window_store.hpp>
 #include <warpweft/proxy/service.hpp>
 
@@ -36,6 +38,10 @@ class world_core {
             platform::device::open(config_.device, control_->local_rank(),
                                    {config_.cpu_lanes, config_.cpu_warp, config_.cpu_memory == cpu_memory::guarded}));
         kernels_.emplace(*device_, config_.channels, tuned_);
+        if (!config_.trace.empty()) {
+          kernels_->keep(
+              journal_.emplace(*device_, control_->size(), config_.trace, control_->local_rank() == 0).for_kernels());
+        }
       });
       fabric::rail_list rails = fabric::open_rails(fabric_request(), all.as_exchanger());
       all.together([&] { start(std::move(rails)); });
@@ -69,6 +75,21 @@ class world_core {
   void settle_lost_ranks(std::vector<int> left_out) {
     const std::scoped_lock lock(left_out_mutex_);
     left_out_ = std::move(left_out);
+  }
+
+  [[nodiscard, gnu::cold]] statistics count_traffic() const {
+    statistics all;
+    all.peers.resize(static_cast<std::size_t>(control_->size()));
+    all.counts_direct = journal_.has_value();
+    rails().for_each_link([&](const proxy::link& each) {
+      all.peers[static_cast<std::size_t>(each.peer)].network += {each.operations, each.bytes, each.stalls};
+    });
+    const std::vector<peer_tally> tallies = journal_ ? journal_->tallies() : std::vector<peer_tally>(all.peers.size());
+    for (std::size_t peer = 0; peer < tallies.size(); ++peer) {
+      all.direct += all.peers[peer].direct = {tallies[peer].operations, tallies[peer].bytes, 0};
+      all.network += all.peers[peer].network;
+    }
+    return all;
   }
 
   /// Throws the first failure.
@@ -113,13 +134,17 @@ class world_core {
     if (closed_.load()) return;
     proxy_->relay_fault();
     if (!unwinding && linger && !control_->first_failure()) {
-      (void)await_kernels(std::chrono::seconds(1));
       (void)proxy_->quiet(std::min({config_.timeout, config_.peer_timeout, duration(std::chrono::seconds(10))}));
       proxy_->relay_fault();
     }
     if (linger) leave(unwinding);
     closed_.store(true);
     proxy_->stop();
+    try {
+      if (journal_) journal_->write(control_->rank(), log_);
+    } catch (const std::exception& failure) {
+      log_(log_level::warn, "%s", failure.what());
+    }
   }
 
  private:
@@ -182,7 +207,8 @@ class world_core {
                              .skip_ordering = tuned_.skip_ordering,
                              .timeout = config_.timeout,
                              .peer_timeout = config_.peer_timeout,
-                             .log = log_});
+                             .log = log_,
+                             .watch = journal_ ? [this] { journal_->watch(); } : std::function<void()>()});
     builder_ = std::make_unique<window_builder>(*control_, *device_, proxy_->rails(), *kernels_,
                                                 static_cast<std::size_t>(config_.channels) * staging_bytes,
                                                 tuned_.skip_flush, log_);
@@ -197,11 +223,13 @@ class world_core {
     handle_.rank = control_->rank();
     handle_.size = control_->size();
     handle_.tag = builder_->tag();
+    handle_.observed = journal_.has_value();
   }
 
   /// Whether the kernels that this process has launched so far end within `limit`.
   [[nodiscard]] static bool await_kernels(duration limit) {
     const kernel_watch earlier;
+    platform::finish_retiring();
     const steady_clock::time_point deadline = deadline_after(limit);
     while (!earlier.ended()) {
       if (steady_clock::now() > deadline) return false;
@@ -221,6 +249,7 @@ class world_core {
   logger log_;
   std::optional<platform::device> device_;
   std::optional<kernel_memory> kernels_;
+  std::optional<journal> journal_;
   std::unique_ptr<proxy::service> proxy_;
   std::unique_ptr<window_builder> builder_;
   std::unique_ptr<window_store> store_;

@@ -150,7 +150,7 @@ class channel {
     if (!std::exchange(to.dirty, true)) dirty_.push_back(&to);
   }
 
-  [[gnu::cold, gnu::noinline]] bool refuse(descriptor item) const {
+  [[gnu::cold, gnu::noinline]] bool refuse(std::uint32_t window, int peer) const {
     port_.control.fail(status::out_of_bounds,
                        text("an operation of rank %d names window %u on rank %d, which was released", port_.rank,
                             item.window(), item.peer()));

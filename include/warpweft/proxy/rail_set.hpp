@@ -90,6 +90,15 @@ class rail_set {
     (*windows_)[window] = route;
   }
 
+  /// Each channel's links on its home rail, which count the stripes too.
+  template <class Visit>
+  void for_each_link(const Visit& visit) const {
+    const lock held = hold();
+    for (std::size_t index = 0; index < engines_[0]->channels().size(); ++index) {
+      for (const auto& each : home_of(index).channels()[index]->links().all()) visit(*each);
+    }
+  }
+
   [[nodiscard, gnu::cold]] counters count() const {
     const lock held = hold();
     counters total;

@@ -41,6 +41,11 @@ struct window_route {
     return offset <= bytes && length <= bytes - offset;
   }
 
+  void size_for(std::size_t ranks, std::size_t rails) {
+    parts.resize(ranks);
+    targets.resize(ranks * rails);
+  }
+
   [[nodiscard]] const rma_target& target(std::size_t rail, int peer) const {
     return targets[rail * parts.size() + static_cast<std::size_t>(peer)];
   }

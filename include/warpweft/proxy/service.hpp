@@ -10,6 +10,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -33,6 +34,7 @@ struct service_setup {
   duration timeout;
   duration peer_timeout;
   logger log;
+  std::function<void()> watch;  // if set, the first thread calls it at every step
 };
 
 class service {
@@ -145,6 +147,7 @@ class service {
         rails_.halt();
         return verdict::finished;
       }
+      if (setup_.watch) setup_.watch();
       if (++steps_ % 64 == 0) watch_for_leavers();
       relieved_.store(help_.was_polled(), std::memory_order_relaxed);
     } else if (has_failed()) {
