@@ -67,6 +67,14 @@ enum class problem : std::uint8_t {
   awaited_staging,
   awaited_completion,
   awaited_grid,  // blocks that arrived, blocks
+  no_team,
+  bad_member,  // the rank, the team's size
+  lone_self,
+  too_large,        // count, the element's size
+  disagreement,     // see signature.hpp
+  awaited_message,  // a and c: the signature
+  awaited_reader,   // the same
+  over_capacity,    // the elements that this rank would get, its capacity
 };
 
 struct fault {

@@ -7,6 +7,7 @@
 
 #include <warpweft/core/descriptor.hpp>
 #include <warpweft/core/fault.hpp>
+#include <warpweft/core/signature.hpp>
 #include <warpweft/core/text.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail {
@@ -49,6 +50,40 @@ constexpr const char* name_of(call which) {
     case call::send_recv: return "send_recv";
   }
   return "an unknown call";
+}
+
+constexpr const char* name_of(operator_kind op) {
+  switch (op) {
+    case operator_kind::sum: return "sum";
+    case operator_kind::product: return "product";
+    case operator_kind::minimum: return "minimum";
+    case operator_kind::maximum: return "maximum";
+    case operator_kind::average: return "average";
+    default: return "the caller's own";
+  }
+}
+
+[[gnu::cold]] inline std::string name_of_type(const signature& of) {
+  const unsigned bits = of.size() * 8;
+  switch (of.kind()) {
+    case number_kind::signed_integer: return text("int%u", bits);
+    case number_kind::unsigned_integer: return text("uint%u", bits);
+    case number_kind::floating: return text("float%u", bits);
+    case number_kind::float16: return "float16";
+    case number_kind::bfloat16: return "bfloat16";
+    default: return text("of %u bytes", of.size());
+  }
+}
+
+/// Such as "reduce(count 5, type float32, op sum, root 1)".
+[[gnu::cold]] inline std::string describe(const signature& of) {
+  if (of.size() == 0 || of.what() == call::barrier) return name_of(of.what());
+  const bool rooted = of.what() == call::broadcast || of.what() == call::reduce;
+  const std::string count = of.what() == call::all_to_all_v ? "" : text("count %" PRIu64 ", ", of.bytes / of.size());
+  const std::string op = of.op() == operator_kind::none ? "" : text(", op %s", name_of(of.op()));
+  const std::string root = rooted ? text(", root %d", of.root()) : "";
+  return text("%s(%stype %s%s%s)", of.what() == call::send ? "send/recv" : name_of(of.what()), count.c_str(),
+              name_of_type(of).c_str(), op.c_str(), root.c_str());
 }
 
 /// The facts about a world that its faults' messages quote.
@@ -108,6 +143,23 @@ struct fault_context {
     case problem::awaited_grid:
       return waited(
           text("the grid: %" PRIu64 " of %" PRIu64 " blocks arrived; at most max_resident_blocks can", at.a, at.b));
+    case problem::no_team: return "this rank is not in the team: it gave split a negative colour";
+    case problem::bad_member:
+      return text("root or peer rank %d is not in this team of %" PRIu64 " ranks", static_cast<int>(at.a), at.b);
+    case problem::lone_self: return "a rank can send to itself only with send_recv, as both `to` and `from`";
+    case problem::too_large:
+      return text("count %" PRIu64 ", with elements of %" PRIu64 " bytes, overflows the address space", at.a, at.b);
+    case problem::disagreement:
+      return text("mismatch: rank %d called %s, but rank %d called %s", world.rank, describe(own_signature(at)).c_str(),
+                  at.peer, describe(peer_signature(at)).c_str());
+    case problem::awaited_message:
+      return waited(text("a message from rank %d in %s", at.peer, describe(own_signature(at)).c_str()));
+    case problem::awaited_reader:
+      return waited(text("rank %d to take a message in %s", at.peer, describe(own_signature(at)).c_str()));
+    case problem::over_capacity:
+      return text("overflow: some rank would get more than its capacity (this one needs %" PRIu64 " and has %" PRIu64
+                  "); pass `outcome` to recover from this",
+                  at.a, at.b);
   }
   return "the record of the failure is damaged";
 }

@@ -1,0 +1,195 @@
+// Moves bytes between pairs of ranks: the all-to-alls, and send and receive.
+//
+// Ranks with a link send at once. Others take turns at the receiver's inbox for guests, when it invites them, which
+// is what keeps the scratch bounded. As in a sweep, each block follows one order for the stripes that it owns.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <warpweft/collectives/courier.hpp>
+#include <warpweft/collectives/schedule.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::collective {
+
+/// Where in a buffer each rank's part lies.
+struct partition {
+  std::uint64_t unit = 0;  // bytes in a part or, with `counts`, in an element
+  std::uint64_t stride = 0;
+  const std::size_t* counts = nullptr;
+  const std::size_t* offsets = nullptr;  // null: packed
+  int home = plain_memory;
+};
+
+inline constexpr int nobody = -1;
+
+/// The level at which this rank has a link to `rank`, or -1.
+WARPWEFT_HOST_DEVICE inline int linking_level(const team_plan& team, int rank) {
+  const path differs = team.place ^ team.members[rank].place;
+  WARPWEFT_NO_UNROLL
+  for (int level = 0; level < team.depth; ++level) {
+    if (digit(differs, level) != 0) return above(differs, level + 1) == 0 ? level : -1;
+  }
+  return -1;
+}
+
+class exchange {
+ public:
+  WARPWEFT_DEVICE exchange(courier& post, const std::byte* in, const partition& sent, std::byte* out,
+                           const partition& received)
+      : post_(post), in_(in), out_(out), sent_(sent), received_(received) {}
+
+  /// All lanes call it. With `everyone`, each rank gets its part. Else `to` does, and either rank may be `nobody`.
+  WARPWEFT_DEVICE status run(bool everyone, int to, int from) {
+    const team_plan& team = post_.plan();
+    const auto stripes = static_cast<int>(post_.channel().stripes);
+    // First come the groups, level by level. Then, in step `s`, a rank pairs with rank `s - rank` if it is a guest.
+    const int batches = !everyone ? 1 : team.depth + (team.levels == 1 ? 0 : (team.ranks + stripes - 1) / stripes);
+    WARPWEFT_NO_UNROLL
+    for (int index = 0; index < batches; ++index) {
+      batch some{.size = 1, .to = to, .from = from};
+      if (everyone && index < team.depth) {
+        some = {.group = &team.level[index], .size = team.level[index].size};
+      } else if (everyone) {
+        const int step = (index - team.depth) * stripes;
+        some = {.size = team.ranks - step < stripes ? team.ranks - step : stripes, .first_step = step};
+      }
+      if (const status outcome = run_batch(some); outcome != status::ok) return outcome;
+    }
+    return post_.settle();
+  }
+
+ private:
+  /// Transfers that proceed together, piece by piece.
+  struct batch {
+    const level_plan* group = nullptr;
+    int size = 0;
+    int first_step = -1;
+    int to = nobody;
+    int from = nobody;
+  };
+
+  /// One piece of one transfer.
+  struct piece {
+    bool due = false;  // it exists, and it is this block's
+    port way{};
+    std::uint64_t offset = 0;
+    std::uint32_t bytes = 0;
+    std::uint64_t pieces = 0;  // in the transfer
+  };
+
+  [[nodiscard]] WARPWEFT_DEVICE int partner(const batch& some, int index, bool sending) const {
+    const team_plan& team = post_.plan();
+    const int me = post_.team().rank;
+    if (some.group != nullptr) {  // each member starts with a different one, and ends with itself
+      const int member = some.group->index + (sending ? index + 1 : some.size - index - 1);
+      const int rank = some.group->ranks[member < some.size ? member : member - some.size];
+      return rank == me && some.group != &team.level[0] ? nobody : rank;
+    }
+    if (some.first_step < 0) return sending ? some.to : some.from;
+    const int step = some.first_step + index;
+    const int rank = step - me + (step >= me ? 0 : team.ranks);
+    return rank == me || linking_level(team, rank) >= 0 ? nobody : rank;
+  }
+
+  [[nodiscard]] WARPWEFT_DEVICE std::uint64_t start_of(int rank, bool sending) const {
+    const partition& parts = sending ? sent_ : received_;
+    if (parts.counts == nullptr) return parts.stride * static_cast<unsigned>(rank);
+    if (parts.offsets != nullptr) return parts.offsets[rank] * parts.unit;
+    const unsigned shift = post_.plan().milestone_shift;
+    const milestone& known = post_.channel().milestones[rank >> shift];
+    std::uint64_t elements = sending ? known.sent : known.received;
+    WARPWEFT_NO_UNROLL
+    for (int before = rank >> shift << shift; before < rank; ++before) elements += parts.counts[before];
+    return elements * parts.unit;
+  }
+
+  [[nodiscard]] WARPWEFT_DEVICE piece find_piece(int rank, bool sending, std::uint64_t index) const {
+    if (rank == nobody) return {};
+    const team_plan& team = post_.plan();
+    const channel_plan& channel = post_.channel();
+    const partition& parts = sending ? sent_ : received_;
+    const std::uint64_t bytes = parts.counts == nullptr ? parts.unit : parts.counts[rank] * parts.unit;
+    const int me = post_.team().rank;
+    const int level = linking_level(team, rank);
+    const bool guest = level < 0 && rank != me;
+
+    piece found;
+    std::uint64_t step = lesser(team.least_piece, channel.slot_bytes);
+    found.pieces = bytes != 0 || parts.counts == nullptr ? 1 : 0;  // an empty message still compares signatures
+    if (bytes > step) {
+      const std::uint64_t even = guest ? bytes : whole_granules(bytes / channel.stripes);
+      if (even > step) step = lesser(even, channel.slot_bytes);
+      found.pieces = divide_up(bytes, step);
+    }
+    const auto pair = static_cast<unsigned>(me + rank - (me + rank < team.ranks ? 0 : team.ranks));
+    const std::uint32_t stripe = post_.stripe_of(guest ? pair : index);
+    found.due = index < found.pieces && post_.owns(stripe);
+    if (!found.due) return found;
+    found.offset = start_of(rank, sending) + (index * step);
+    found.bytes = static_cast<std::uint32_t>(lesser(step, bytes - (index * step)));
+    if (guest) {
+      found.way = post_.guest_port(rank, stripe, index);
+    } else if (rank != me) {
+      found.way = post_.port_to(team.level[level], digit(team.members[rank].place, level), stripe);
+    }
+    return found;
+  }
+
+  /// At each tick: invite the guests' next piece, send this one, and receive the last. A part that is exchanged in
+  /// place is therefore sent before it is overwritten.
+  WARPWEFT_DEVICE status run_batch(const batch& some) {
+    const std::uint64_t lag = post_.channel().stripes > 1 ? 1 : 0;
+    const bool guests = some.group == nullptr && post_.plan().levels != 1;
+    std::uint64_t ticks = 1;
+    WARPWEFT_NO_UNROLL
+    for (std::uint64_t tick = 0; tick < ticks; ++tick) {
+      WARPWEFT_NO_UNROLL
+      for (int turn = guests && tick == 0 ? -some.size : 0; turn < 2 * some.size; ++turn) {
+        const bool sending = turn >= 0 && turn < some.size;
+        const int rank = partner(some, turn < 0 ? turn + some.size : turn - (sending ? 0 : some.size), sending);
+        const std::uint64_t index = turn < some.size ? tick : tick - lag;
+        const piece next = find_piece(rank, sending, index);
+        if (next.pieces != 0 && ticks < next.pieces + lag) ticks = next.pieces + lag;
+        if (!next.due) continue;
+        const status outcome = sending ? send(rank, next) : receive(rank, next, turn < 0, index);
+        if (outcome != status::ok) return outcome;
+      }
+    }
+    return status::ok;
+  }
+
+  WARPWEFT_DEVICE status send(int rank, const piece& next) {
+    if (rank == post_.team().rank) {
+      const std::byte* source = in_ + next.offset;
+      std::byte* target = out_ + (start_of(rank, false) + (next.offset - start_of(rank, true)));
+      if (target != source) copy_bytes(this_block(), target, source, next.bytes);
+      return status::ok;
+    }
+    if (next.way.guest_turn >= 0) {
+      const status invited = lead(this_block(), [&] { return post_.await_invitation(rank); });
+      if (invited != status::ok) return invited;
+    }
+    return post_.send(next.way, {in_ + next.offset, next.bytes, sent_.home});
+  }
+
+  /// With `opening`, only the first invitations.
+  WARPWEFT_DEVICE status receive(int rank, const piece& next, bool opening, std::uint64_t index) const {
+    if (rank == post_.team().rank) return status::ok;
+    std::uint64_t invitations = lesser(next.pieces, slots_per_inbox);
+    if (!opening) {
+      if (const status got = post_.receive(next.way, out_ + next.offset, next.bytes); got != status::ok) return got;
+      invitations = index + slots_per_inbox < next.pieces ? 1 : 0;
+    }
+    if (next.way.guest_turn < 0 || invitations == 0) return status::ok;
+    return lead(this_block(), [&] { return post_.invite(rank, invitations); });
+  }
+
+  courier& post_;
+  const std::byte* in_;
+  std::byte* out_;
+  const partition& sent_;
+  const partition& received_;
+};
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::collective

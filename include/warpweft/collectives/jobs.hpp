@@ -1,0 +1,212 @@
+// A collective call as a value, which a block runs alone or a stream's kernel runs with several.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include <warpweft/collectives/arguments.hpp>
+#include <warpweft/collectives/exchange.hpp>
+#include <warpweft/collectives/meet.hpp>
+#include <warpweft/collectives/sweep.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::collective {
+
+/// What a collective can move. A vendor's 16-bit float may have a copy constructor of its own.
+template <class T>
+concept movable = element<T> || platform::half_float<T>;
+
+/// The arguments that most calls have, with the type erased.
+struct request {
+  call what = call::none;
+  number_kind kind = number_kind::opaque;
+  operator_kind op = operator_kind::none;
+  int root = 0;
+  const std::byte* in = nullptr;
+  std::byte* out = nullptr;
+  std::size_t count = 0;
+  std::size_t size = 1;
+
+  [[nodiscard]] WARPWEFT_HOST_DEVICE std::uint64_t bytes() const { return count * size; }
+};
+
+template <class T>
+WARPWEFT_HOST_DEVICE request make_request(call what, const T* in, T* out, std::size_t count, int root = 0,
+                                          operator_kind op = operator_kind::none) {
+  return {.what = what,
+          .kind = kind_of_number<T>,
+          .op = op,
+          .root = root,
+          .in = reinterpret_cast<const std::byte*>(in),
+          .out = reinterpret_cast<std::byte*>(out),
+          .count = count,
+          .size = sizeof(T)};  // NOLINT(bugprone-sizeof-expression): T may be a pointer
+}
+
+struct barrier_job {
+  request asked{call::barrier};
+
+  WARPWEFT_DEVICE status run(const team_handle& team, crew share) const {
+    return lead(this_block(), [&] {
+      if (const status checked = check_team(team, asked.what); checked != status::ok) return checked;
+      if (const status landed = quiet(this_thread(), team.world); landed != status::ok) return landed;
+      const status met =
+          meet(courier(team, share, asked.what, signature::make(asked.what, 0, 1, asked.kind)), false).status;
+      end_burst(access::handle(team.world));
+      return met;
+    });
+  }
+};
+
+/// On a team with several bundles, rows up to this long travel as one array: more bytes, but logarithmic steps.
+inline constexpr std::uint64_t short_row_bytes = 256;
+
+/// What the ranks will agree on if their signatures do. The movers' elements are bytes.
+WARPWEFT_HOST_DEVICE inline course plan_course(const team_plan& team, const channel_plan& channel, const request& asked,
+                                               std::uint32_t partial_bytes) {
+  const bool reduces = asked.op != operator_kind::none;
+  course way;
+  way.length = reduces ? asked.count : asked.bytes();
+  way.widest = team.levels > 1 || !reduces ? partial_bytes : static_cast<std::uint32_t>(asked.size);
+  auto shares = static_cast<std::uint32_t>(team.level[0].core);
+  if (asked.what == call::broadcast || asked.what == call::reduce) {
+    way.direction = reduces ? flow::inward : flow::outward;
+    way.anchor = team.members[asked.root].place;
+  } else if (asked.what != call::all_reduce) {
+    shares = 1;
+    way.by_rows = team.bundles == 1 || asked.bytes() > short_row_bytes;
+    if (way.by_rows) {
+      way.direction = reduces ? flow::inward : flow::outward;
+    } else {
+      way.length *= static_cast<unsigned>(team.ranks);
+    }
+  }
+  cut_into_chunks(way, team, channel, shares);
+  return way;
+}
+
+WARPWEFT_DEVICE inline status check_sweep(const team_handle& team, const request& asked) {
+  if (const status checked = check_team(team, asked.what); checked != status::ok) return checked;
+  if (const status checked = check_member(team, asked.what, asked.root); checked != status::ok) return checked;
+  const auto ranks = static_cast<unsigned>(team.size);
+  const bool keeps = asked.what != call::reduce || asked.root == team.rank;
+  return check_buffers(team, asked.what, {asked.in, asked.what == call::reduce_scatter ? ranks : 1},
+                       {asked.out, asked.what == call::all_gather ? ranks : (keeps ? 1 : 0)}, asked.count, asked.size);
+}
+
+WARPWEFT_DEVICE inline sweep_buffers describe_buffers(const courier& post, const request& asked,
+                                                      std::uint32_t partial_bytes) {
+  const bool reduces = asked.op != operator_kind::none;
+  sweep_buffers buffers{.in = asked.in,
+                        .out = asked.out,
+                        .element_bytes = reduces ? static_cast<std::uint32_t>(asked.size) : 1,
+                        .partial_bytes = partial_bytes,
+                        .row = reduces ? asked.count : asked.bytes(),
+                        .gathers = asked.what == call::all_gather,
+                        .scatters = asked.what == call::reduce_scatter,
+                        .keeps_result = asked.what != call::reduce || asked.root == post.team().rank};
+  const std::uint64_t all_rows = asked.bytes() * static_cast<unsigned>(post.team().size);
+  if (reduces) buffers.in_home = post.home_of(asked.in, buffers.scatters ? all_rows : asked.bytes());
+  if (buffers.keeps_result) buffers.out_home = post.home_of(asked.out, buffers.gathers ? all_rows : asked.bytes());
+  return buffers;
+}
+
+template <class Folder>
+struct sweep_job {
+  request asked;
+  Folder fold;
+
+  WARPWEFT_DEVICE status run(const team_handle& team, crew share) const {
+    const status checked = lead(this_block(), [&] { return check_sweep(team, asked); });
+    if (checked != status::ok) return checked;
+    courier post(team, share, asked.what,
+                 signature::make(asked.what, asked.count, asked.size, asked.kind, asked.op, asked.root));
+    const course way = plan_course(post.plan(), post.channel(), asked, Folder::partial_bytes);
+    const sweep_buffers buffers = describe_buffers(post, asked, Folder::partial_bytes);
+    return sweep(post, way, buffers).run(fold);
+  }
+};
+
+template <class T, class Op>
+WARPWEFT_HOST_DEVICE auto reduction_job(call what, const T* in, T* out, std::size_t count, const Op& op, int root = 0) {
+  return sweep_job<folder<T, Op>>{make_request(what, in, out, count, root, kind_of_operator<Op>), folder<T, Op>(op)};
+}
+
+template <class T>
+WARPWEFT_HOST_DEVICE auto broadcast_job(T* data, std::size_t count, int root) {
+  return sweep_job<no_folder>{make_request<T>(call::broadcast, data, data, count, root), {}};
+}
+
+template <class T>
+WARPWEFT_HOST_DEVICE auto all_gather_job(const T* in, T* out, std::size_t count) {
+  using merger = folder<std::uint8_t, merge_bytes>;
+  return sweep_job<merger>{make_request(call::all_gather, in, out, count), merger({})};
+}
+
+/// Gives each rank its part of `in`. On a tree of several levels the ranks meet first, as every collective starts.
+WARPWEFT_DEVICE inline status trade_with_all(courier& post, const std::byte* in, std::byte* out, std::uint64_t part) {
+  if (post.plan().levels > 1 && post.owns(0)) {
+    const status met = lead(this_block(), [&] { return meet(post, false).status; });
+    if (met != status::ok) return met;
+  }
+  partition parts{.unit = part, .stride = part};
+  if (in != out) parts.home = post.home_of(in, part * static_cast<unsigned>(post.team().size));
+  return exchange(post, in, parts, out, parts).run(true, nobody, nobody);
+}
+
+struct all_to_all_job {
+  request asked;
+
+  WARPWEFT_DEVICE status run(const team_handle& team, crew share) const {
+    const auto ranks = static_cast<unsigned>(team.size);
+    const status checked = lead(this_block(), [&] {
+      if (const status usable = check_team(team, asked.what); usable != status::ok) return usable;
+      return check_buffers(team, asked.what, {asked.in, ranks}, {asked.out, ranks}, asked.count, asked.size);
+    });
+    if (checked != status::ok) return checked;
+    courier post(team, share, asked.what, signature::make(asked.what, asked.count, asked.size, asked.kind));
+    return trade_with_all(post, asked.in, asked.out, asked.bytes());
+  }
+};
+
+/// `send`, `recv` and `send_recv`, which match each other.
+struct pair_job {
+  request asked;
+  int to;
+  int from;
+
+  WARPWEFT_DEVICE status run(const team_handle& team, crew share) const {
+    const status checked = lead(this_block(), [&] { return check(team); });
+    if (checked != status::ok) return checked;
+    courier post(team, share, asked.what, signature::make(call::send, asked.count, asked.size, asked.kind));
+    partition parts{.unit = asked.bytes()};
+    if (asked.what != call::recv && asked.in != asked.out) parts.home = post.home_of(asked.in, asked.bytes());
+    return exchange(post, asked.in, parts, asked.out, parts).run(false, to, from);
+  }
+
+  [[nodiscard]] WARPWEFT_DEVICE status check(const team_handle& team) const {
+    const bool sends = asked.what != call::recv;
+    const bool receives = asked.what != call::send;
+    status state = check_team(team, asked.what);
+    if (state == status::ok && sends) state = check_member(team, asked.what, to);
+    if (state == status::ok && receives) state = check_member(team, asked.what, from);
+    if (state != status::ok) return state;
+    if ((to == team.rank) != (from == team.rank)) {
+      return fail_with(access::handle(team.world), {status::invalid_argument, asked.what, problem::lone_self});
+    }
+    return check_buffers(team, asked.what, {asked.in, sends ? 1U : 0U}, {asked.out, receives ? 1U : 0U}, asked.count,
+                         asked.size);
+  }
+};
+
+/// Runs `job` so that the faults of the operations in it name the collective.
+template <class Job>
+WARPWEFT_DEVICE status perform(const team_view& view, crew share, const Job& job) {
+  team_handle team = access::handle(view);
+  world_handle world = access::handle(team.world);
+  world.within = job.asked.what;
+  team.world = access::make<world_view>(world);
+  return job.run(team, share);
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::collective

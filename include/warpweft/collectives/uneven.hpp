@@ -1,0 +1,121 @@
+// The all-to-all whose counts only the device knows. One block trades the counts and agrees that they fit; then any
+// number of blocks move the data.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <warpweft/collectives/jobs.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::collective {
+
+struct uneven_parts {
+  const std::size_t* send_counts;
+  const std::size_t* send_offsets;  // null: packed
+  std::size_t* recv_counts;
+  const std::size_t* recv_offsets;  // null: packed
+};
+
+/// How many elements of `in` and of `out` the parts reach. A sum stops at the largest number.
+WARPWEFT_DEVICE inline milestone measure(const courier& post, const uneven_parts& parts, bool record) {
+  const auto extend = [](std::uint64_t end, const std::size_t* offsets, const std::size_t* counts, int rank) {
+    if (counts[rank] == 0) return end;
+    const std::uint64_t start = offsets == nullptr ? end : offsets[rank];
+    const std::uint64_t reach = start + lesser(counts[rank], ~start);
+    return reach < end ? end : reach;
+  };
+  const unsigned shift = post.plan().milestone_shift;
+  milestone ends{0, 0};
+  WARPWEFT_NO_UNROLL
+  for (int rank = 0; rank < post.team().size; ++rank) {
+    if (record && rank >> shift << shift == rank) post.channel().milestones[rank >> shift] = ends;
+    ends = {extend(ends.sent, parts.send_offsets, parts.send_counts, rank),
+            extend(ends.received, parts.recv_offsets, parts.recv_counts, rank)};
+  }
+  return ends;
+}
+
+/// `asked.count` is the capacity.
+struct trade_counts_job {
+  request asked;
+  uneven_parts parts;
+  status* outcome;
+  bool recoverable;  // the caller will hear of an overflow, so the world need not
+
+  WARPWEFT_DEVICE status run(const team_handle& team, crew share) const {
+    const auto* sent = reinterpret_cast<const std::byte*>(parts.send_counts);
+    auto* received = reinterpret_cast<std::byte*>(parts.recv_counts);
+    const auto ranks = static_cast<unsigned>(team.size);
+    status state = lead(this_block(), [&] {
+      if (const status usable = check_team(team, asked.what); usable != status::ok) return usable;
+      if (sent != nullptr && sent == received) return refuse(team, problem::overlap, ranks * sizeof(std::size_t));
+      return check_buffers(team, asked.what, {sent, ranks}, {received, ranks}, 1, sizeof(std::size_t));
+    });
+    if (state == status::ok) {
+      courier post(team, share, asked.what, signature::make(asked.what, 0, asked.size, asked.kind));
+      state = trade_with_all(post, sent, received, sizeof(std::size_t));
+      if (state == status::ok) state = lead(this_block(), [&] { return agree(post); });
+    }
+    if (state != status::ok && outcome != nullptr && this_block().rank() == 0) *outcome = state;
+    return state;
+  }
+
+  [[nodiscard]] WARPWEFT_DEVICE status refuse(const team_handle& team, problem why, std::uint64_t number) const {
+    return fail_with(access::handle(team.world),
+                     {status::invalid_argument, asked.what, why, -1, 0, number, asked.size});
+  }
+
+  [[nodiscard]] WARPWEFT_DEVICE status agree(const courier& post) const {
+    const team_handle& team = post.team();
+    const milestone ends = measure(post, parts, true);
+    const bool too_many = ends.received > asked.count;
+    const std::uint64_t written = too_many ? 0 : ends.received;
+    const std::uint64_t most = ends.sent < written ? written : ends.sent;
+    if (!addressable(most, asked.size)) return refuse(team, problem::too_large, most);
+    if ((asked.in == nullptr && ends.sent != 0) || (asked.out == nullptr && written != 0)) {
+      return refuse(team, problem::null_pointer, most);
+    }
+    if (overlap(asked.in, ends.sent * asked.size, asked.out, written * asked.size)) {
+      return refuse(team, problem::overlap, most * asked.size);
+    }
+    const result<bool> refused = meet(post, too_many);
+    end_burst(post.world());
+    if (refused.status != status::ok) return refused.status;
+    *post.channel().refused = refused.value;
+    if (!refused.value) {
+      if (outcome != nullptr) *outcome = status::ok;
+      return status::ok;
+    }
+    if (recoverable) return status::overflow;
+    return fail_with(post.world(),
+                     {status::overflow, asked.what, problem::over_capacity, -1, 0, ends.received, asked.count});
+  }
+};
+
+/// Follows `trade_counts_job`.
+struct trade_parts_job {
+  request asked;
+  uneven_parts parts;
+  status* outcome;
+
+  WARPWEFT_DEVICE status run(const team_handle& team, crew share) const {
+    const block_group lanes = this_block();
+    status state = lead(lanes, [&] { return check_team(team, asked.what); });
+    if (state == status::ok) {
+      courier post(team, share, asked.what, signature::make(asked.what, 0, asked.size, asked.kind));
+      if (*post.channel().refused) return status::overflow;
+      const std::uint64_t reach = lead(lanes, [&] { return measure(post, parts, false).sent; });
+      const partition sent{asked.size, 0, parts.send_counts, parts.send_offsets,
+                           post.home_of(asked.in, reach * asked.size)};
+      const partition received{asked.size, 0, parts.recv_counts, parts.recv_offsets};
+      state = exchange(post, asked.in, sent, asked.out, received).run(true, nobody, nobody);
+    }
+    if (state != status::ok && outcome != nullptr && lanes.rank() == 0) {
+      // Any of the blocks may fail, and all then report the world's first failure.
+      platform::store<scope::device>(reinterpret_cast<std::uint32_t*>(outcome), static_cast<std::uint32_t>(state));
+    }
+    return state;
+  }
+};
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::collective

@@ -1,0 +1,182 @@
+// The owner of a team: ranks that run collectives together, and the scratch that those need.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include <warpweft/collectives/team_view.hpp>
+#include <warpweft/host/signal_array.hpp>
+#include <warpweft/host/team_tables.hpp>
+#include <warpweft/host/window.hpp>
+#include <warpweft/platform/vectors.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI {
+
+class team;
+
+namespace detail {
+
+/// For tests that need a deep tree, or several hosts, from a few ranks. It is the same on every rank, but for `blocks`.
+struct team_tuning {
+  int group = collective::max_group;
+  std::vector<int> hosts{};       // by rank in the team; empty for the real ones
+  std::size_t scratch_bytes = 0;  // 0 for the world's setting
+  int blocks = 0;                 // a power of two; 0 for the back end's choice
+};
+
+struct team_parts {
+  std::shared_ptr<world_core> core;
+  rank_group group;
+  std::vector<collective::member> members;
+  window<std::byte> scratch;
+  signal_array counters;
+  collective::team_tables tables;
+  team_handle handle;
+};
+
+inline team make_team(const std::shared_ptr<world_core>& core, rank_group group, const char* call,
+                      const team_tuning& tuned = {});
+
+}  // namespace detail
+
+/// Made by `world.all()` and `split`. Its members mean what its view's do.
+class team {
+ public:
+  team() = default;
+
+  [[nodiscard]] team_view view() const {
+    return inside_ ? detail::access::make<team_view>(inside_->handle) : team_view();
+  }
+  operator team_view() const { return view(); }  // NOLINT(*-explicit-*): as std::string converts to its view
+
+  [[nodiscard]] int rank() const { return view().rank(); }
+  [[nodiscard]] int size() const { return view().size(); }
+  [[nodiscard]] int world_rank(int index) const { return view().world_rank(index); }
+  [[nodiscard]] team_view channel(int index) const { return view().channel(index); }
+  [[nodiscard]] int channels() const { return view().channels(); }
+
+  /// False for an empty owner, and for a rank that joined no team.
+  explicit operator bool() const { return size() != 0; }
+
+  /// (all of this team) The ranks that gave the same `color`, in the order of `key` and then of their ranks here. A
+  /// negative colour joins none: the result then has size 0 and rank -1.
+  [[nodiscard, gnu::cold]] team split(int color, int key) const {
+    using namespace detail;
+    if (size() == 0) throw_error(status::invalid_argument, "split: this rank is not in the team");
+    struct choice {
+      int color;
+      int key;
+    };
+    inside_->core->check();
+    const meeting all(inside_->core->control(), inside_->group, "split");
+    const std::vector<choice> choices = all.gather(choice{color, key});
+    std::vector<std::pair<int, int>> order;
+    for (int index = 0; index < size() && color >= 0; ++index) {
+      const choice& theirs = choices[static_cast<std::size_t>(index)];
+      if (theirs.color == color) order.emplace_back(theirs.key, index);
+    }
+    std::ranges::sort(order);
+
+    // Teams of the same ranks share an id, so making one frees the scratch of those that every rank has destroyed.
+    rank_group group;
+    for (const auto& [unused, index] : order) {
+      group.members.push_back(world_rank(index));
+      group.id = (group.id + static_cast<std::uint64_t>(group.members.back()) + 1) * 0x9e3779b97f4a7c15U;
+      group.id ^= group.id >> 29U;
+    }
+    group.id = group.id >> 2U | std::uint64_t{1} << 62U;
+
+    team made(inside_->core);
+    all.together([&] {
+      if (color >= 0) made = make_team(inside_->core, std::move(group), "split");
+    });
+    return made;
+  }
+
+ private:
+  friend detail::owner_access;
+  friend team detail::make_team(const std::shared_ptr<detail::world_core>&, detail::rank_group, const char*,
+                                const detail::team_tuning&);
+
+  /// Of no ranks.
+  explicit team(const std::shared_ptr<detail::world_core>& core) : inside_(std::make_unique<detail::team_parts>()) {
+    inside_->core = core;
+    inside_->handle.world = core->view();
+  }
+
+  std::unique_ptr<detail::team_parts> inside_;
+};
+
+namespace detail {
+
+/// How many blocks a stream's collective may use. A CPU's lanes are threads, and its ranks already fill its cores.
+inline int team_blocks(const settings& config) {
+  if (!platform::lanes_are_threads) return collective::max_stripes;
+  return config.cpu_lanes > 1 ? 2 : 1;
+}
+
+/// (all of `group`)
+[[gnu::cold]] inline team make_team(const std::shared_ptr<world_core>& core, rank_group group, const char* call,
+                                    const team_tuning& tuned) {
+  team made(core);
+  team_parts& parts = *owner_access::inside(made);
+  parts.group = std::move(group);
+  const job& control = core->control();
+  const meeting all(core->control(), parts.group, call);
+
+  std::vector<int> ranks(all.size());
+  std::vector<int> hosts(all.size());
+  bool mapped = true;
+  for (std::size_t index = 0; index < all.size(); ++index) {
+    const int peer = ranks[index] = all.world_rank(index);
+    hosts[index] = control.host_of(peer);
+    if (peer == control.rank()) parts.handle.rank = static_cast<int>(index);
+    mapped = mapped && (hosts[index] != control.host_of(control.rank()) || core->hosts_share_memory(peer));
+  }
+  const std::vector<std::uint8_t> answers = all.gather(static_cast<std::uint8_t>(mapped));
+  const collective::team_terms terms{tuned.scratch_bytes != 0 ? tuned.scratch_bytes : core->config().team_scratch,
+                                     core->config().channels, std::ranges::count(answers, 0) == 0, tuned.group};
+
+  collective::team_shape shape;
+  all.together([&] {
+    shape = collective::shape_team(ranks, tuned.hosts.empty() ? hosts : tuned.hosts, parts.handle.rank, terms);
+    parts.tables = collective::team_tables(core->device(), shape);
+  });
+  parts.scratch = allocate_window<std::byte>(core, parts.group, call, shape.scratch_bytes, {});
+  parts.counters = allocate_signals(core, parts.group, call, shape.counters);
+  parts.members = std::move(shape.members);
+
+  team_handle& handle = parts.handle;
+  handle.scratch = parts.scratch.view();
+  handle.counters = parts.counters.view();
+  handle.plan = parts.tables.plan();
+  handle.members = shape.plan.members;
+  handle.host_members = parts.members.data();
+  handle.size = shape.plan.ranks;
+  handle.blocks = tuned.blocks != 0 ? tuned.blocks : team_blocks(core->config());
+  return made;
+}
+
+/// (all)
+inline team make_world_team(const std::shared_ptr<world_core>& core) { return make_team(core, {}, "world"); }
+
+/// (all of the team) A rank that joined none has nothing to wait for.
+[[gnu::cold]] inline void release_team(const std::shared_ptr<world_core>& core, team&& owner) {
+  std::unique_ptr<team_parts>& parts = owner_access::inside(owner);
+  if (!parts || parts->core != core) {
+    throw_error(status::invalid_argument, "release: the team is empty, or belongs to another world");
+  }
+  if (parts->handle.size != 0) {
+    release(core, parts->group, std::move(parts->scratch));
+    release(core, parts->group, std::move(parts->counters));
+  }
+  parts.reset();
+}
+
+}  // namespace detail
+}  // namespace warpweft::inline WARPWEFT_ABI

@@ -1,0 +1,206 @@
+// Arranges a team's ranks in a tree, and shares out its scratch. It needs no network.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include <warpweft/collectives/plan.hpp>
+#include <warpweft/core/text.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::collective {
+
+/// What every rank of a team gives `shape_team`.
+struct team_terms {
+  std::size_t scratch_bytes = 0;
+  int channels = 1;
+  bool mapped = true;  // ranks that share a host reach each other's memory
+  int group = max_group;
+};
+
+/// A team as one of its ranks sees it. The plans' pointers are left for the owner of the memory to fill in.
+struct team_shape {
+  team_plan plan{};
+  std::vector<member> members;
+  std::vector<int> bundle_ranks;
+  std::vector<channel_plan> channels;
+  std::uint32_t inboxes = 0;  // for each stripe
+  std::size_t scratch_bytes = 0;
+  std::size_t counters = 0;
+};
+
+/// The fewest groups of at most `most` that hold `items`, as even as can be.
+struct grouping {
+  grouping(int items, int most) : groups((items + most - 1) / most), least(items / groups), larger(items % groups) {}
+
+  [[nodiscard]] int group_of(int item) const {
+    return item < larger * (least + 1) ? item / (least + 1) : (item - larger) / least;
+  }
+  [[nodiscard]] int first_of(int group) const { return (group * least) + std::min(group, larger); }
+
+  int groups;
+  int least;
+  int larger;  // how many have one more
+};
+
+class tree_builder {
+ public:
+  /// `hosts` has a number for each rank of the team.
+  tree_builder(team_shape& shape, std::span<const int> hosts, const team_terms& terms)
+      : shape_(shape), terms_(terms), order_(hosts.size()) {
+    const auto host = [&](int rank) { return hosts[static_cast<std::size_t>(rank)]; };
+    std::iota(order_.begin(), order_.end(), 0);
+    std::stable_sort(order_.begin(), order_.end(), [&](int one, int other) { return host(one) < host(other); });
+    std::vector<int> first(static_cast<std::size_t>(host(order_.back())) + 1, -1);
+    for (const int rank : order_) {
+      int& lowest = first[static_cast<std::size_t>(host(rank))];
+      if (lowest < 0) lowest = rank;
+    }
+    const auto leader = [&](int rank) { return first[static_cast<std::size_t>(host(rank))]; };
+    std::stable_sort(order_.begin(), order_.end(), [&](int one, int other) { return leader(one) < leader(other); });
+
+    std::vector<node> nodes;  // in each host, the ranks
+    for (std::size_t at = 0; at < order_.size(); ++at) {
+      const bool same = at != 0 && host(order_[at]) == host(order_[at - 1]);
+      nodes.push_back({same ? nodes.back().item + 1 : 0, 0});
+    }
+    for (std::size_t at = nodes.size(); at-- != 0;) {
+      nodes[at].items = at + 1 < nodes.size() && nodes[at + 1].item != 0 ? nodes[at + 1].items : nodes[at].item + 1;
+    }
+    std::vector<node> upper;  // in the team, the hosts
+    for (const node& rank : nodes)
+      upper.push_back({upper.empty() ? 0 : upper.back().item + (rank.item == 0 ? 1 : 0), 0});
+    for (node& rank : upper) rank.items = upper.back().item + 1;
+
+    while (add_level(nodes, terms.mapped, order_.size() == 1 && shape_.plan.levels == 0)) {
+    }
+    while (add_level(upper, false, false)) {
+    }
+    add_bundles();
+  }
+
+  /// Finds `rank`'s groups. The order is by place, so each member is a binary search away.
+  void seat(int rank) const {
+    team_plan& plan = shape_.plan;
+    plan.place = place_of(rank);
+    plan.depth = 0;
+    for (bool in_core = true; in_core && plan.depth < plan.levels; ++plan.depth) {
+      level_plan& group = plan.level[plan.depth];
+      group.index = digit(plan.place, plan.depth);
+      const unsigned shift = digit_bits * static_cast<unsigned>(plan.depth);
+      for (group.size = 0; group.size < max_group; ++group.size) {
+        const path wanted = plan.place ^ (static_cast<path>(group.index ^ group.size) << shift);
+        const auto found =
+            std::partition_point(order_.begin(), order_.end(), [&](int other) { return place_of(other) < wanted; });
+        if (found == order_.end() || place_of(*found) != wanted) break;
+        group.ranks[group.size] = *found;
+      }
+      in_core = group.index < group.core;
+    }
+  }
+
+ private:
+  struct node {
+    int item;
+    int items;
+  };
+
+  [[nodiscard]] path& place_of(int rank) const { return shape_.members[static_cast<std::size_t>(rank)].place; }
+
+  /// Groups each rank's ancestor with its neighbours, unless all are alone already.
+  bool add_level(std::vector<node>& nodes, bool mapped, bool anyway) {
+    if (!anyway && std::all_of(nodes.begin(), nodes.end(), [](const node& at) { return at.items == 1; })) return false;
+    team_plan& plan = shape_.plan;
+    int core = max_group;
+    int widest = 1;
+    for (std::size_t at = 0; at < nodes.size(); ++at) {
+      const grouping split(nodes[at].items, terms_.group);
+      const int group = split.group_of(nodes[at].item);
+      place_of(order_[at]) |= static_cast<path>(nodes[at].item - split.first_of(group))
+                              << (digit_bits * static_cast<unsigned>(plan.levels));
+      core = std::min(core, split.least);
+      widest = std::max(widest, split.least + (split.larger != 0 ? 1 : 0));
+      nodes[at] = {group, split.groups};
+    }
+    // A message costs about as much as this many bytes do.
+    const std::uint32_t worth = mapped ? 16 << 10 : 128 << 10;
+    level_plan& level = plan.level[plan.levels++];
+    level.core = core;
+    level.first_link = plan.links;
+    level.whole_bytes = worth / static_cast<std::uint32_t>(std::max(widest - 1, 1));
+    plan.links += static_cast<std::uint32_t>(widest - 1);
+    plan.least_piece = std::max(plan.least_piece, worth);
+    return true;
+  }
+
+  void add_bundles() const {
+    const auto core = static_cast<std::size_t>(shape_.plan.level[0].core);
+    std::vector<int>& ranks = shape_.bundle_ranks;
+    for (const int rank : order_) {
+      const std::size_t index = static_cast<std::size_t>(digit(place_of(rank), 0)) % core;
+      if (index == 0) ranks.resize(ranks.size() + core, -1);
+      ranks[ranks.size() - core + index] = rank;
+    }
+    shape_.plan.bundles = static_cast<std::uint32_t>(ranks.size() / core);
+  }
+
+  team_shape& shape_;
+  const team_terms& terms_;
+  std::vector<int> order_;  // the ranks from left to right
+};
+
+/// The first channel gets half of the scratch, since most programs use no other. A channel takes only what it can use.
+inline void share_scratch(team_shape& shape, const team_terms& terms) {
+  constexpr std::size_t least_slot = 256;  // the largest element of a reduction
+  team_plan& plan = shape.plan;
+  const std::size_t largest_slot = std::size_t{plan.least_piece} < (128 << 10) ? 128 << 10 : 256 << 10;
+  shape.inboxes = plan.links + (plan.levels > 1 ? 1 : 0);
+  const std::size_t slots = (std::size_t{shape.inboxes} * slots_per_inbox) + static_cast<std::size_t>(plan.levels);
+  const auto channels = static_cast<std::size_t>(terms.channels);
+  const std::size_t shares = std::max<std::size_t>(2 * (channels - 1), 1);
+  if (const std::size_t needed = shares * slots * (least_slot + slot_padding); terms.scratch_bytes < needed) {
+    throw_error(status::invalid_argument,
+                "a team of %d ranks with %d channels needs %zu bytes of scratch, but WARPWEFT_TEAM_SCRATCH "
+                "(options.team_scratch) is %zu",
+                plan.ranks, terms.channels, needed, terms.scratch_bytes);
+  }
+  for (std::size_t index = 0; index < channels; ++index) {
+    const std::size_t room = terms.scratch_bytes / shares * (index == 0 ? std::max<std::size_t>(channels - 1, 1) : 1);
+    std::uint32_t stripes = max_stripes;
+    const auto stride = [&] { return room / (slots * stripes) / slot_padding * slot_padding; };
+    while (stripes > 1 && stride() < (stripes > 4 ? 32U << 10U : 4U << 10U) + slot_padding) stripes /= 2;
+    channel_plan channel{};
+    channel.stripes = stripes;
+    channel.slot_bytes = static_cast<std::uint32_t>(std::min(stride() - slot_padding, largest_slot));
+    // A chunk must have left its stripe before the next one enters.
+    channel.lag = std::min(2U, (stripes - 1) / (2 * static_cast<std::uint32_t>(plan.levels)));
+    channel.first_counter = static_cast<std::uint32_t>(shape.counters);
+    channel.inboxes = shape.scratch_bytes;
+    channel.shelves = channel.inboxes + channel.slot(std::uint64_t{shape.inboxes} * stripes * slots_per_inbox);
+    shape.scratch_bytes += channel.slot(slots * stripes);
+    shape.counters += std::size_t{shape.inboxes} * stripes;
+    shape.channels.push_back(channel);
+  }
+  plan.first_doorbell = static_cast<std::uint32_t>(shape.counters);
+  plan.doorbells = plan.levels > 1 ? static_cast<std::uint32_t>((channels + 7) / 8) : 0;
+  shape.counters += static_cast<std::size_t>(plan.ranks) * plan.doorbells;
+}
+
+/// `world_ranks` and `hosts` are by rank in the team.
+inline team_shape shape_team(std::span<const int> world_ranks, std::span<const int> hosts, int rank,
+                             const team_terms& terms) {
+  team_shape shape;
+  shape.plan.ranks = static_cast<int>(world_ranks.size());
+  shape.members.reserve(world_ranks.size());
+  for (const int world_rank : world_ranks) shape.members.push_back({0, world_rank});
+  tree_builder(shape, hosts, terms).seat(rank);
+  while ((world_ranks.size() - 1) >> shape.plan.milestone_shift >= max_milestones) ++shape.plan.milestone_shift;
+  share_scratch(shape, terms);
+  return shape;
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::collective
