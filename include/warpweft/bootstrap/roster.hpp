@@ -8,22 +8,14 @@
 #include <vector>
 
 #include <warpweft/bootstrap/wire.hpp>
-#include <warpweft/core/text.hpp>
+#include <warpweft/core/together.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::control {
 
 inline bool is_loss(fate what) { return what == fate::refused || what == fate::silent || what == fate::died; }
 
-/// "rank 3" or "ranks 1, 4-7", from ranks in rising order. A long list is cut short.
-[[gnu::cold]] inline std::string name_ranks(const std::vector<int>& ranks) {
-  std::string out = ranks.size() == 1 ? "rank " : "ranks ";
-  for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
-    if (out.size() > 200) return out + text(" and %zu more", ranks.size() - first);
-    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
-    out += text(first == 0 ? "%d" : ", %d", ranks[first]);
-    if (last > first) out += text("-%d", ranks[last]);
-  }
-  return out;
+inline std::string name_ranks(const std::vector<int>& ranks) {
+  return detail::name_ranks(std::vector<std::size_t>(ranks.begin(), ranks.end()));
 }
 
 class roster {

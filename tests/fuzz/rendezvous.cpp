@@ -1,0 +1,74 @@
+// Feeds bytes to all that the control plane parses: the rendezvous, a member's messages, and a launcher's node list.
+// It opens no socket.
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <string>
+#include <string_view>
+
+#include <warpweft/bootstrap/launcher.hpp>
+#include <warpweft/bootstrap/node.hpp>
+#include <warpweft/bootstrap/registry.hpp>
+
+namespace {
+
+using namespace warpweft::detail::control;
+using warpweft::status;
+
+constexpr int size = 5;
+constexpr std::uint64_t token = 0x5eed5eed5eed5eed;
+
+void require(bool holds) {
+  if (!holds) std::abort();
+}
+
+verdict judge(registry& book, std::string_view form) {
+  const std::string reply = book.judge(1, form, {});
+  require(reply.size() <= max_handshake_bytes);
+  std::string_view rest = reply;
+  std::uint64_t proof = 0;
+  verdict outcome{0, {}, -1, status::invalid_argument};
+  require(reply.empty() || (take(rest, proof) && take(rest, outcome)));
+  return outcome;
+}
+
+/// Without the secret nobody gets in or learns the token. With it, whatever is claimed, the tree stays in the job.
+void apply(registry& book, const digest_key& key, std::string_view form) {
+  const verdict stranger = judge(book, form);
+  require(stranger.code != status::ok && stranger.token != token);
+  const verdict member = judge(book, sign(key, 1, form));
+  require(member.code != status::ok || (member.token == token && member.parent_rank >= 0 && member.parent_rank < size));
+}
+
+void check(const node& state) {
+  const roster& ranks = state.ranks();
+  require(ranks.those([](fate what) { return what == fate::present; }).size() ==
+          static_cast<std::size_t>(ranks.present()));
+  roster copy(size);
+  copy.learn(ranks.everything());
+  for (int rank = 0; rank < size; ++rank) require(copy.of(rank) == ranks.of(rank) && ranks.of(rank) <= fate::died);
+  require(copy.may_carry_on() == ranks.may_carry_on());
+  require(state.table().empty() || state.table().size() == size);
+  require(!state.failure() || (is_failure(state.failure()->code) && ranks.contains(state.failure()->origin)));
+  for (const int rank : state.lost_ranks()) require(ranks.contains(rank));
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t bytes) {
+  std::string_view input(reinterpret_cast<const char*>(data), bytes);
+  require(first_host(input).size() <= bytes);
+
+  const digest_key key = key_from("secret");
+  registry book(size, {}, token, key, std::chrono::seconds(1));
+  node state({0, size, token}, {}, std::chrono::seconds(1));
+  struct link peer;
+  peer.peer = 1;
+  for (message each; take_message(input, max_handshake_bytes, each) == framing::whole;) {
+    if (each.type == kind::application) apply(book, key, each.body);
+    static_cast<mesh::observer&>(state).received(peer, each);
+  }
+  check(state);
+  require(book.table().size() == size * sizeof(contact) && !book.describe_missing().empty());
+  return 0;
+}
