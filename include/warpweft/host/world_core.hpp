@@ -38,7 +38,7 @@ class world_core {
             platform::device::open(config_.device, control_->local_rank(),
                                    {config_.cpu_lanes, config_.cpu_warp, config_.cpu_memory == cpu_memory::guarded}));
         kernels_.emplace(*device_, config_.channels, tuned_);
-        if (!config_.trace.empty()) {
+        if (config_.statistics || !config_.trace.empty()) {
           kernels_->keep(
               journal_.emplace(*device_, control_->size(), config_.trace, control_->local_rank() == 0).for_kernels());
         }

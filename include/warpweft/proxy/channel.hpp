@@ -87,7 +87,7 @@ class channel {
     const window_route* window = port_.windows[item.window()];
     const auto peer = static_cast<std::size_t>(item.peer());
     if (window == nullptr || peer >= window->parts.size()) [[unlikely]] {
-      return refuse(item);
+      return refuse(item.window(), item.peer());
     }
     link& to = links_[item.peer()];
     if (to.epoch != epoch_) [[unlikely]] {
@@ -151,9 +151,9 @@ class channel {
   }
 
   [[gnu::cold, gnu::noinline]] bool refuse(std::uint32_t window, int peer) const {
-    port_.control.fail(status::out_of_bounds,
-                       text("an operation of rank %d names window %u on rank %d, which was released", port_.rank,
-                            item.window(), item.peer()));
+    port_.control.fail(
+        status::out_of_bounds,
+        text("an operation of rank %d names window %u on rank %d, which was released", port_.rank, window, peer));
     return false;
   }
 

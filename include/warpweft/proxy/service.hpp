@@ -19,6 +19,7 @@
 #include <vector>
 
 #include <warpweft/core/fault_text.hpp>
+#include <warpweft/core/together.hpp>
 #include <warpweft/proxy/driver.hpp>
 #include <warpweft/proxy/lane_help.hpp>
 #include <warpweft/proxy/rail_set.hpp>
@@ -78,7 +79,8 @@ class service {
     if (code == 0 || has_failed()) return;
     const fault_context world{control_.rank(), control_.size(), static_cast<int>(setup_.rings.size()),
                               seconds(setup_.timeout)};
-    control_.fail(static_cast<status>(code), describe(record, world));
+    const auto cause = static_cast<status>(code);
+    control_.fail(cause, describe(record, world) + (cause == status::timeout ? name_leavers() : ""));
   }
 
   /// Waits until everything in the rings is complete, or the world has failed. Returns what was still missing at
@@ -184,6 +186,17 @@ class service {
     const link* awaited = rails_.home_of(index).channels()[index]->awaited_link();
     return text("the operations of channel %zu%s", index,
                 awaited == nullptr ? "" : text(" to rank %d", awaited->peer).c_str());
+  }
+
+  /// The commonest cause of a time-out is a rank that returned early.
+  [[nodiscard, gnu::cold]] std::string name_leavers() const {
+    std::vector<std::size_t> leavers;
+    for (int rank = 0; rank < control_.size(); ++rank) {
+      if (rank != control_.rank() && control_.has_left(rank)) leavers.push_back(static_cast<std::size_t>(rank));
+    }
+    if (leavers.empty()) return {};
+    return text("; %s already ended %s world", (name_ranks(leavers) + (leavers.size() == 1 ? " has" : " have")).c_str(),
+                leavers.size() == 1 ? "its" : "their");
   }
 
   /// A rank that has said goodbye serves its peers only for a while. After that, traffic for it would never complete.
