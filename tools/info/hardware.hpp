@@ -1,0 +1,149 @@
+// A host's GPUs and NICs, from sysfs, and what about them will hurt.
+#pragma once
+
+#include <sys/resource.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <warpweft/fabric/nics.hpp>
+
+#include "table.hpp"
+
+namespace info {
+
+namespace fabric = warpweft::detail::fabric;
+
+struct gpu {
+  std::string address;
+  std::string driver;
+  fabric::location where;
+};
+
+struct port {
+  fabric::nic nic;
+  std::string driver;
+  bool rdma = false;
+  bool thor2 = false;
+};
+
+struct hardware {
+  std::vector<gpu> gpus;
+  std::vector<port> ports;
+};
+
+inline std::string driver_of(const std::string& device) {
+  std::array<char, PATH_MAX> target{};
+  if (::readlink((device + "/driver").c_str(), target.data(), target.size() - 1) <= 0) return {};
+  const std::string path = target.data();
+  return path.substr(path.rfind('/') + 1);
+}
+
+/// It needs no vendor's runtime, so a build for any back end sees every GPU.
+inline hardware inspect(const std::string& sysfs) {
+  hardware found;
+  for (const std::string& address : fabric::folder_entries(sysfs + "/bus/pci/devices")) {
+    const std::string device = text("%s/bus/pci/devices/%s", sysfs.c_str(), address.c_str());
+    const std::string kind = fabric::first_line(device + "/class");
+    const std::string vendor = fabric::first_line(device + "/vendor");
+    const bool display_or_accelerator = kind.starts_with("0x03") || kind.starts_with("0x12");
+    if (display_or_accelerator && (vendor == "0x10de" || vendor == "0x1002")) {
+      found.gpus.push_back({address, driver_of(device), fabric::locate(device)});
+    }
+  }
+  for (const bool rdma : {true, false}) {
+    const std::string folder = sysfs + (rdma ? "/class/infiniband" : "/class/net");
+    for (const std::string& name : fabric::folder_entries(folder)) {
+      const std::string device = text("%s/%s/device", folder.c_str(), name.c_str());
+      const bool thor2 =
+          fabric::first_line(device + "/vendor") == "0x14e4" && fabric::first_line(device + "/device") == "0x1760";
+      found.ports.push_back({fabric::inspect_nic(sysfs, name), driver_of(device), rdma, rdma && thor2});
+    }
+  }
+  return found;
+}
+
+/// With the RDMA NICs that each GPU's rank takes when every GPU has one rank.
+inline table gpu_table(const hardware& host) {
+  table out{"gpus", {"pci_address", "driver", "numa_node", "rdma_nics"}, {}};
+  std::vector<fabric::nic> nics;
+  std::vector<fabric::location> places;
+  places.reserve(host.gpus.size());
+  for (const port& one : host.ports) {
+    if (one.rdma) nics.push_back(one.nic);
+  }
+  for (const gpu& one : host.gpus) places.push_back(one.where);
+  for (const gpu& one : host.gpus) {
+    std::string taken;
+    for (const std::size_t i : fabric::choose_nics(nics, {{}, places, out.rows.size()})) {
+      taken += (taken.empty() ? "" : ",") + nics[i].name;
+    }
+    out.rows.push_back({word(one.address), word(one.driver), number(one.where.numa_node), word(taken)});
+  }
+  return out;
+}
+
+inline table nic_table(const hardware& host) {
+  table out{"nics", {"name", "rdma", "up", "driver", "numa_node"}, {}};
+  for (const auto& [nic, driver, rdma, thor2] : host.ports) {
+    out.rows.push_back({word(nic.name), flag(rdma), flag(nic.up), word(driver), number(nic.where.numa_node)});
+  }
+  return out;
+}
+
+struct software {
+  int libfabric = 0;  // 203 for 2.3
+  rlim_t locked_memory = RLIM_INFINITY;
+  bool rdma = false;           // libfabric offers a provider for a NIC
+  bool device_memory = false;  // and one of those has FI_HMEM
+};
+
+struct hazard {
+  std::string problem;
+  std::string cure;
+};
+
+inline std::vector<hazard> hazards_of(const hardware& host, const software& has) {
+  std::vector<hazard> found;
+  bool rdma_is_up = false;
+  const port* thor2 = nullptr;
+  for (const port& one : host.ports) {
+    if (one.thor2) thor2 = &one;
+    rdma_is_up = rdma_is_up || (one.rdma && one.nic.up);
+    if (!one.rdma || one.nic.up) continue;
+    found.push_back(
+        {text("%s has no active port, so ranks near it share other NICs", one.nic.name.c_str()),
+         "check its cable and switch port, bring its interface up, and on InfiniBand run a subnet manager"});
+  }
+  if (rdma_is_up && !has.rdma) {
+    found.push_back({"an RDMA NIC is up, but libfabric offers no provider for it, so jobs fall back to TCP",
+                     "give it an IP address, install its libibverbs driver and a libfabric built for it, and in a "
+                     "container pass /dev/infiniband through"});
+  }
+  if ((rdma_is_up || has.rdma) && has.locked_memory != RLIM_INFINITY) {
+    found.push_back(
+        {text("locked memory is limited to %lu bytes, and an RDMA NIC pins every window", has.locked_memory),
+         "`ulimit -l unlimited`; in a container, `--ulimit memlock=-1`"});
+  }
+  if (!host.gpus.empty() && !has.device_memory) {
+    found.push_back({"no provider has FI_HMEM, so windows that cross the network go to pinned host memory",
+                     "use an RDMA NIC, a libfabric built for this GPU, and dma-buf (libfabric 1.20) or a peer-memory "
+                     "kernel module"});
+  }
+  if (thor2 != nullptr && !has.device_memory && has.libfabric < 203) {
+    found.push_back({"libfabric before 2.3 offers no device memory on Broadcom Thor2", "use libfabric 2.3 or later"});
+  }
+  if (thor2 != nullptr && !has.device_memory && has.libfabric <= 206 && !thor2->nic.name.starts_with("bnxt_re")) {
+    found.push_back({text("libfabric up to 2.6 offers no device memory on a Thor2 that was renamed, as %s was",
+                          thor2->nic.name.c_str()),
+                     text("`rdma dev set %s name bnxt_re0`, and likewise for the others", thor2->nic.name.c_str())});
+  }
+  if (thor2 != nullptr && !host.gpus.empty()) {
+    found.push_back({"on Thor2, RDMA atomics into GPU memory are reported to hang",
+                     "nothing for warpweft, which posts none; turn them off in other libraries of the job"});
+  }
+  return found;
+}
+
+}  // namespace info
