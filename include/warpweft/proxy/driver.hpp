@@ -76,7 +76,7 @@ class driver {
   // A kernel's store into a ring cannot wake a thread, so every sleep is short. It grows with the idle time, which
   // keeps the delay a small part of the pause before it, up to a length at which waking costs under 1% of a core.
   static constexpr duration shortest_sleep = std::chrono::microseconds(20);
-  static constexpr duration longest_sleep = std::chrono::milliseconds(2);
+  static constexpr duration longest_sleep = std::chrono::milliseconds(4);
   static constexpr duration relieved_sleep = std::chrono::milliseconds(1);
   static constexpr int idle_share = 32;
 
