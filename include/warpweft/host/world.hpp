@@ -11,6 +11,7 @@
 #include <warpweft/host/membership.hpp>
 #include <warpweft/host/options.hpp>
 #include <warpweft/host/signal_array.hpp>
+#include <warpweft/host/team.hpp>
 #include <warpweft/host/window.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI {
@@ -43,6 +44,10 @@ class world {
   operator world_view() const { return view(); }  // NOLINT(*-explicit-*): as std::string converts to its view
   [[nodiscard]] world_view channel(int index) const { return view().channel(index); }
 
+  /// The team of every rank.
+  [[nodiscard]] team& all() { return all_; }
+  [[nodiscard]] const team& all() const { return all_; }
+
   /// (all) A zeroed window, aligned to 256 bytes. `count` may differ by rank.
   template <element T>
   [[nodiscard]] window<T> allocate(std::size_t count, const window_options& chosen = {}) {
@@ -68,6 +73,8 @@ class world {
     detail::release(inside_.core(), {}, std::move(owner));
   }
   void release(signal_array&& owner) { detail::release(inside_.core(), {}, std::move(owner)); }
+  /// (all of that team)
+  void release(team&& owner) { detail::release_team(inside_.core(), std::move(owner)); }
 
   /// Waits for the stream and this rank's outstanding operations, then throws the first failure. The stream has
   /// drained either way.
@@ -99,11 +106,13 @@ class world {
 
  private:
   friend detail::owner_access;
-  explicit world(detail::membership joined) : inside_(std::move(joined)) {}
+  explicit world(detail::membership joined)
+      : inside_(std::move(joined)), all_(detail::make_world_team(inside_.core())) {}
 
   [[nodiscard]] detail::world_core& core() const { return *inside_.core(); }
 
   detail::membership inside_;
+  team all_;
 };
 
 namespace detail {
