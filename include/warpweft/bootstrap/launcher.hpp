@@ -113,11 +113,12 @@ inline constexpr launcher srun{"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", l
 
 [[gnu::cold]] inline void meet_at_root(venue& out, const std::string& root) {
   const std::size_t colon = root.rfind(':');
-  const auto port = colon == std::string::npos ? std::nullopt : whole_number(root.substr(colon + 1), 1, 65535);
-  if (!port)
+  const int port = colon == std::string::npos ? 0 : whole_number(root.substr(colon + 1), 1, 65535).value_or(0);
+  if (port == 0) {
     throw_error(status::invalid_argument, "WARPWEFT_ROOT=\"%s\" is not valid: it must be host:port", root.c_str());
+  }
   const bool bracketed = root.starts_with('[') && colon >= 2;
-  const std::array ports{static_cast<std::uint16_t>(*port)};
+  const std::array ports{static_cast<std::uint16_t>(port)};
   meet_at(out, bracketed ? root.substr(1, colon - 2) : root.substr(0, colon), ports, "WARPWEFT_ROOT");
 }
 

@@ -139,7 +139,8 @@ class node final : public mesh::observer {
       for (int step = distance; step < std::min(2 * distance, self_.size) || (distance == 1 && step < self_.size);
            ++step) {
         const int peer = (self_.rank + step) % self_.size;
-        if (roster_.of(peer) == fate::left && mesh_.find(peer) != nullptr) break;
+        const link* lingering = roster_.of(peer) == fate::left ? mesh_.find(peer) : nullptr;
+        if (lingering != nullptr && !lingering->muted) break;
         if (roster_.of(peer) != fate::present) continue;
         if (!doubted(peer, fate::refused)) link_to(peer);
         break;
