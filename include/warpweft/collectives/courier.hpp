@@ -11,6 +11,14 @@
 #include <warpweft/device/put.hpp>
 #include <warpweft/device/wait.hpp>
 
+// A step that every collective shares. On a GPU it is a real call: inlined, the waits and their failure paths would
+// make each kernel several times larger, and crowd the caller's own loops out of the registers.
+#if WARPWEFT_DEVICE_PASS
+#define WARPWEFT_STEP WARPWEFT_DEVICE __attribute__((noinline))
+#else
+#define WARPWEFT_STEP WARPWEFT_DEVICE
+#endif
+
 namespace warpweft::inline WARPWEFT_ABI::detail::collective {
 
 /// Which of the blocks that run one collective this is. Their number is a power of two.
@@ -89,7 +97,7 @@ class courier {
         const directory_entry& window = state.directory[place];
         const std::uint64_t size = platform::load_acquire<scope::system>(&window.bytes);  // the host writes it last
         if (size == 0) continue;
-        const auto start = reinterpret_cast<std::uintptr_t>(platform::load<scope::system>(&window.data));
+        const auto start = reinterpret_cast<std::uintptr_t>(window.data);
         if (fits(reinterpret_cast<std::uintptr_t>(data) - start, bytes, size)) return static_cast<int>(place);
       }
       return plain_memory;
@@ -97,7 +105,7 @@ class courier {
   }
 
   /// All lanes call it. A guest must have been invited.
-  WARPWEFT_DEVICE status send(const port& to, parcel what) {
+  WARPWEFT_STEP status send(const port& to, parcel what) {
     if (what.bytes < least_borrowed) what.home = plain_memory;
     const local_handle source = local_of(what);
     const bool lend =
@@ -117,14 +125,14 @@ class courier {
   }
 
   /// The leader sends a header alone.
-  WARPWEFT_DEVICE status greet(const port& to, std::uint64_t note) const {
+  WARPWEFT_STEP status greet(const port& to, std::uint64_t note) const {
     const ticket slot = open(to, note, false);
     if (slot.outcome != status::ok) return slot.outcome;
     return signal_add(this_thread(), team_.world, to.peer, counter(to.there), slot.add);
   }
 
   /// The leader waits for the next message, and checks its signature.
-  WARPWEFT_DEVICE result<const header*> await_header(const port& from) const {
+  WARPWEFT_STEP result<const header*> await_header(const port& from) const {
     const port_state& state = channel_.ports[from.here];
     const status waited =
         await(from.peer, problem::awaited_message, [&] { return state.unread(read(from.here)) != 0; });
@@ -137,7 +145,7 @@ class courier {
   }
 
   /// The leader waits for the next message, and says where its `bytes` can be read until `release`.
-  WARPWEFT_DEVICE result<const std::byte*> await_payload(const port& from, std::uint32_t bytes) const {
+  WARPWEFT_STEP result<const std::byte*> await_payload(const port& from, std::uint32_t bytes) const {
     const result<const header*> head = await_header(from);
     if (head.status != status::ok) return {nullptr, head.status};
     const std::byte* slot = reinterpret_cast<const std::byte*>(head.value) + payload_offset(bytes);
@@ -154,7 +162,7 @@ class courier {
 
   /// The leader frees the message's slot, once all lanes have done with it. The credit waits for a message to ride on,
   /// unless the peer needs it now.
-  WARPWEFT_DEVICE status release(const port& from, std::uint32_t bytes) const {
+  WARPWEFT_STEP status release(const port& from, std::uint32_t bytes) const {
     port_state& state = channel_.ports[from.here];
     const std::uint64_t turn = state.received++;
     if (from.guest_turn >= 0) return status::ok;
@@ -164,7 +172,7 @@ class courier {
   }
 
   /// Copies the next message to `target`. All lanes call it.
-  WARPWEFT_DEVICE status receive(const port& from, std::byte* target, std::uint32_t bytes) const {
+  WARPWEFT_STEP status receive(const port& from, std::byte* target, std::uint32_t bytes) const {
     const block_group lanes = this_block();
     const auto arrived = lead(lanes, [&]() WARPWEFT_INLINE_LAMBDA { return await_payload(from, bytes); });
     if (arrived.status != status::ok) return arrived.status;
@@ -173,13 +181,13 @@ class courier {
   }
 
   /// The leader lets `rank` send so many more messages to the inbox for guests.
-  WARPWEFT_DEVICE status invite(int rank, std::uint64_t messages) const {
+  WARPWEFT_STEP status invite(int rank, std::uint64_t messages) const {
     return signal_add(this_thread(), team_.world, team_.members[rank].world_rank, team_.counters[doorbell(team_.rank)],
                       messages << doorbell_shift());
   }
 
   /// The leader waits for `rank`'s invitation to send one message.
-  WARPWEFT_DEVICE status await_invitation(int rank) const {
+  WARPWEFT_STEP status await_invitation(int rank) const {
     const signal_handle& counters = access::handle(team_.counters);
     std::uint64_t* used = counters.cursors + doorbell(rank);
     const status waited = await(team_.members[rank].world_rank, problem::awaited_reader, [&] {
@@ -195,7 +203,7 @@ class courier {
   }
 
   /// Waits until the NIC has read what was sent with no copy. All lanes call it.
-  WARPWEFT_DEVICE status reclaim() {
+  WARPWEFT_STEP status reclaim() {
     if (!in_flight_) return status::ok;
     in_flight_ = false;
     return flush_local(this_block(), team_.world);
@@ -269,7 +277,7 @@ class courier {
   }
 
   /// The leader waits for a free slot at the peer, and writes its header.
-  WARPWEFT_DEVICE ticket open(const port& to, std::uint64_t note, bool lend) const {
+  WARPWEFT_STEP ticket open(const port& to, std::uint64_t note, bool lend) const {
     ticket slot{0, 1, status::ok};
     std::uint32_t turn = 0;
     if (to.guest_turn < 0) {
@@ -295,7 +303,7 @@ class courier {
     return slot;
   }
 
-  WARPWEFT_DEVICE status await_borrowers() const {
+  WARPWEFT_STEP status await_borrowers() const {
     WARPWEFT_NO_UNROLL
     for (int level = 0; level < plan().depth; ++level) {
       const level_plan& group = plan().level[level];

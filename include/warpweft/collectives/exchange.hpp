@@ -40,7 +40,7 @@ class exchange {
       : post_(post), in_(in), out_(out), sent_(sent), received_(received) {}
 
   /// All lanes call it. With `everyone`, each rank gets its part. Else `to` does, and either rank may be `nobody`.
-  WARPWEFT_DEVICE status run(bool everyone, int to, int from) {
+  WARPWEFT_STEP status run(bool everyone, int to, int from) {
     const team_plan& team = post_.plan();
     const auto stripes = static_cast<int>(post_.channel().stripes);
     // First come the groups, level by level. Then, in step `s`, a rank pairs with rank `s - rank` if it is a guest.
@@ -118,7 +118,7 @@ class exchange {
     std::uint64_t step = lesser(team.least_piece, channel.slot_bytes);
     found.pieces = bytes != 0 || parts.counts == nullptr ? 1 : 0;  // an empty message still compares signatures
     if (bytes > step) {
-      const std::uint64_t even = guest ? bytes : whole_granules(bytes / channel.stripes);
+      const std::uint64_t even = whole_granules(bytes / channel.stripes);
       if (even > step) step = lesser(even, channel.slot_bytes);
       found.pieces = divide_up(bytes, step);
     }

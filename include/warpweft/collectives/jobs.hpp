@@ -85,7 +85,7 @@ WARPWEFT_HOST_DEVICE inline course plan_course(const team_plan& team, const chan
   return way;
 }
 
-WARPWEFT_DEVICE inline status check_sweep(const team_handle& team, const request& asked) {
+WARPWEFT_STEP inline status check_sweep(const team_handle& team, const request& asked) {
   if (const status checked = check_team(team, asked.what); checked != status::ok) return checked;
   if (const status checked = check_member(team, asked.what, asked.root); checked != status::ok) return checked;
   const auto ranks = static_cast<unsigned>(team.size);
@@ -178,6 +178,10 @@ struct pair_job {
   WARPWEFT_DEVICE status run(const team_handle& team, crew share) const {
     const status checked = lead(this_block(), [&] { return check(team); });
     if (checked != status::ok) return checked;
+    if (asked.in == asked.out && team.plan->levels > 1) {  // a guest's piece would leave and arrive on different blocks
+      if (share.block != 0) return status::ok;
+      share = {};
+    }
     courier post(team, share, asked.what, signature::make(call::send, asked.count, asked.size, asked.kind));
     partition parts{.unit = asked.bytes()};
     if (asked.what != call::recv && asked.in != asked.out) parts.home = post.home_of(asked.in, asked.bytes());

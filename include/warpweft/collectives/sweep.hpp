@@ -68,7 +68,7 @@ class sweep {
   }
 
   /// Whether this rank takes part in the pass.
-  WARPWEFT_DEVICE bool visit(int pass) {
+  WARPWEFT_STEP bool visit(int pass) {
     const int level = level_of_pass(post_.plan(), pass);
     if (level >= post_.plan().depth) return false;
     if (level != level_) leg_ = find_leg(post_.plan(), post_.channel(), way_, chunk_, level);
@@ -125,7 +125,7 @@ class sweep {
             part.count * buffers_.element_bytes, leg_.how == cut::whole ? plain_memory : buffers_.in_home};
   }
 
-  WARPWEFT_DEVICE status send(bool up) {
+  WARPWEFT_STEP status send(bool up) {
     const level_plan& group = *leg_.group;
     WARPWEFT_NO_UNROLL
     for (int step = 1; step < group.size; ++step) {  // each member starts with a different one
@@ -143,7 +143,7 @@ class sweep {
     return status::ok;
   }
 
-  WARPWEFT_DEVICE status receive(bool up) const {
+  WARPWEFT_STEP status receive(bool up) const {
     const level_plan& group = *leg_.group;
     WARPWEFT_NO_UNROLL
     for (int step = 1; step < group.size; ++step) {
@@ -170,7 +170,7 @@ class sweep {
   }
 
   /// Waits for every member's contribution to this rank's slice.
-  WARPWEFT_DEVICE result<fold_task> collect(const extent& mine) {
+  WARPWEFT_STEP result<fold_task> collect(const extent& mine) {
     const level_plan& group = *leg_.group;
     const std::byte** operands = post_.channel().lanes[post_.stripe_of(chunk_)].operands;
     fold_task task{operands, group.size, nullptr, mine.count, post_.team().size, level_ == 0, leg_.top};
@@ -195,7 +195,7 @@ class sweep {
     return {task, arrived};
   }
 
-  WARPWEFT_DEVICE status release_all(const extent& mine) const {
+  WARPWEFT_STEP status release_all(const extent& mine) const {
     const std::uint32_t bytes = mine.count * (level_ == 0 ? buffers_.element_bytes : buffers_.partial_bytes);
     return lead(this_block(), [&] {
       status outcome = status::ok;
@@ -208,7 +208,7 @@ class sweep {
   }
 
   /// The all-gather's start. With short rows it is a reduction, to which the other rows contribute zeros.
-  WARPWEFT_DEVICE void place_own_row() {
+  WARPWEFT_STEP void place_own_row() {
     const block_group lanes = this_block();
     visit(0);
     const extent& range = leg_.range;
@@ -225,7 +225,7 @@ class sweep {
   }
 
   /// The end of a reduce-scatter with short rows, where every rank gets them all.
-  WARPWEFT_DEVICE void keep_own_row() const {
+  WARPWEFT_STEP void keep_own_row() const {
     const std::uint64_t first = chunk_ * way_.step;
     const std::uint64_t begin = first < own_row() ? own_row() : first;
     const std::uint64_t end = lesser(first + way_.step, own_row() + buffers_.row);
