@@ -16,6 +16,7 @@
 
 #include <warpweft/warpweft.hpp>
 
+#include "collectives.hpp"
 #include "harness/bare.hpp"
 #include "harness/report.hpp"
 #include "harness/request.hpp"
@@ -31,7 +32,16 @@ struct seat {
   int ranks_in_process = 1;
 };
 
-contenders field_for(const request& asked, session& on, const workload& load, bool direct) {
+contenders collective_field(session& on, const workload& load) {
+  contenders field;
+  field.push_back(std::make_unique<collectives>(on, load));
+  if (load.kind == work::all_reduce || load.kind == work::all_to_all) {
+    field.push_back(std::make_unique<collectives_in_kernel>(on, load));
+  }
+  return field;
+}
+
+contenders transfer_field(const request& asked, session& on, const workload& load, bool direct) {
   constexpr int gpu_blocks = 256;
   const bool on_gpu = !on.device.pci_address().empty();
   const int blocks = asked.blocks != 0 ? asked.blocks : on_gpu && direct ? gpu_blocks : 1;
@@ -71,9 +81,11 @@ void run_route(const request& asked, session& on, const seat& place, bool direct
   for (const workload& load : asked.workloads(on.world.rank(), on.world.size())) {
     if (load.kind == work::idle) {
       measure_idle(on, place, out);
-    } else if (!is_collective(load.kind)) {
-      out.add(load, measure(asked, load, field_for(asked, on, load, direct), std::bind_front(&session::largest, &on)));
+      continue;
     }
+    const contenders field =
+        is_collective(load.kind) ? collective_field(on, load) : transfer_field(asked, on, load, direct);
+    out.add(load, measure(asked, load, field, std::bind_front(&session::largest, &on)));
   }
 }
 
