@@ -1,6 +1,7 @@
 // The kernel side of warpweft. It needs no libfabric header.
 #pragma once
 
+#include <warpweft/collectives/block.hpp>
 #include <warpweft/core/signal_view.hpp>
 #include <warpweft/core/status.hpp>
 #include <warpweft/core/window_view.hpp>

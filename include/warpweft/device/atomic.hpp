@@ -21,9 +21,11 @@ using atomic_word = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint3
 
 WARPWEFT_DEVICE WARPWEFT_INLINE status check_atomic(const world_handle& world, call during,
                                                     const remote_handle& remote) {
-  if (const status checked = check_remote(world, during, remote, 1); checked != status::ok) return checked;
-  if (remote.atomics != atomic_agent::none) return status::ok;
-  return fail_with(world, {status::invalid_argument, during, problem::no_atomics, remote.peer, remote.id});
+  return check_call(world, during, [&](fault& found) WARPWEFT_INLINE_LAMBDA {
+    return bad_remote(found, world, remote, 1) ||
+           (remote.atomics == atomic_agent::none &&
+            blame(found, status::invalid_argument, problem::no_atomics, remote.peer, remote.id));
+  });
 }
 
 /// The leader has the owner's proxy apply an atomic. The operands go, and the old value comes back, through staging.
@@ -60,6 +62,7 @@ WARPWEFT_DEVICE result<T> fetch(const Who& who, const world_view& world, call du
   const auto expected = static_cast<atomic_word<T>>(comparand);
   return lead(platform::adapt(who), [&]() -> result<T> {
     if (const status checked = check_atomic(handle, during, remote); checked != status::ok) return {T{}, checked};
+    note_operation(this_thread(), handle, during, remote.peer, 0, remote.atomics == atomic_agent::kernel);
     if (remote.atomics == atomic_agent::proxy) {
       const result<std::uint64_t> old = fetch_by_proxy(handle, during, remote, Kind, sizeof(T), value, expected);
       return {static_cast<T>(old.value), old.status};
@@ -87,6 +90,7 @@ WARPWEFT_DEVICE status atomic_add(const Who& who, const world_view& world, const
   const auto amount = static_cast<atomic_word<T>>(value);
   return lead(platform::adapt(who), [&] {
     if (const status checked = check_atomic(handle, call::atomic_add, remote); checked != status::ok) return checked;
+    note_operation(this_thread(), handle, call::atomic_add, remote.peer, 0, remote.atomics == atomic_agent::kernel);
     if (remote.atomics == atomic_agent::proxy) {
       const descriptor item = descriptor::immediate(command::atomic_add, address_of(remote, sizeof(T)), amount,
                                                     atomic_code(atomic_kind::add, sizeof(T)));

@@ -1,4 +1,7 @@
 // Checks an operation's arguments before anything is touched. Only a group's leader calls these.
+//
+// Each `bad_` function fills in `found` and returns true if it finds a fault. An operation records it in one place,
+// because on a GPU every such place is inlined.
 #pragma once
 
 #include <cstddef>
@@ -7,6 +10,7 @@
 #include <warpweft/core/signal_view.hpp>
 #include <warpweft/core/window_view.hpp>
 #include <warpweft/device/failure.hpp>
+#include <warpweft/device/leader.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail {
 
@@ -15,76 +19,99 @@ WARPWEFT_HOST_DEVICE constexpr bool fits(std::uint64_t offset, std::uint64_t cou
   return offset <= size && count <= size - offset;
 }
 
-WARPWEFT_DEVICE WARPWEFT_INLINE status check_world(const world_handle& world, call during) {
-  if (static_cast<unsigned>(world.channel) >= static_cast<unsigned>(world.channels)) [[unlikely]] {
-    return fail_with(world, {status::invalid_argument, during, problem::bad_channel});
-  }
-  return known_failure(world);
+WARPWEFT_DEVICE WARPWEFT_INLINE bool blame(fault& found, status code, problem what, int peer = -1,
+                                           std::uint32_t window = 0, std::uint64_t a = 0, std::uint64_t b = 0,
+                                           std::uint64_t c = 0) {
+  found = {code, found.during, what, peer, window, a, b, c};
+  return true;
 }
 
-WARPWEFT_DEVICE WARPWEFT_INLINE status check_owner(const world_handle& world, call during, std::uint32_t id) {
-  if (id >> window_bits == world.tag) [[likely]] {
-    return status::ok;
-  }
-  return fail_with(world, {status::invalid_argument, during, problem::foreign_view});
+WARPWEFT_DEVICE WARPWEFT_INLINE bool bad_owner(fault& found, const world_handle& world, std::uint32_t id) {
+  return id >> window_bits != world.tag && blame(found, status::invalid_argument, problem::foreign_view);
 }
 
-/// The world, the peer and the range of `count` elements.
-WARPWEFT_DEVICE WARPWEFT_INLINE status check_remote(const world_handle& world, call during, const remote_handle& remote,
-                                                    std::size_t count, problem range = problem::remote_range) {
-  if (const status state = check_world(world, during); state != status::ok) return state;
-  if (const status owner = check_owner(world, during, remote.id); owner != status::ok) return owner;
+/// The peer, and the range of `count` elements.
+WARPWEFT_DEVICE WARPWEFT_INLINE bool bad_remote(fault& found, const world_handle& world, const remote_handle& remote,
+                                                std::size_t count, problem range = problem::remote_range) {
+  if (bad_owner(found, world, remote.id)) [[unlikely]] {
+    return true;
+  }
   if (static_cast<unsigned>(remote.peer) >= static_cast<unsigned>(world.size)) [[unlikely]] {
-    return fail_with(world, {status::invalid_argument, during, problem::bad_peer, remote.peer});
+    return blame(found, status::invalid_argument, problem::bad_peer, remote.peer);
   }
   const std::uint64_t size = remote.peers[remote.peer].count();
   if (!fits(remote.offset, count, size)) [[unlikely]] {
-    return fail_with(world, {status::out_of_bounds, during, range, remote.peer, remote.id, remote.offset, count, size});
+    return blame(found, status::out_of_bounds, range, remote.peer, remote.id, remote.offset, count, size);
   }
-  return status::ok;
+  return false;
 }
 
-WARPWEFT_DEVICE WARPWEFT_INLINE status check_local(const world_handle& world, call during, const local_handle& local,
-                                                   std::size_t count) {
-  if (const status owner = check_owner(world, during, local.id); owner != status::ok) return owner;
-  if (!fits(local.offset, count, local.count)) [[unlikely]] {
-    return fail_with(
-        world, {status::out_of_bounds, during, problem::local_range, -1, local.id, local.offset, count, local.count});
+WARPWEFT_DEVICE WARPWEFT_INLINE bool bad_local(fault& found, const world_handle& world, const local_handle& local,
+                                               std::size_t count) {
+  if (bad_owner(found, world, local.id)) [[unlikely]] {
+    return true;
   }
-  return status::ok;
+  return !fits(local.offset, count, local.count) &&
+         blame(found, status::out_of_bounds, problem::local_range, -1, local.id, local.offset, count, local.count);
 }
 
-WARPWEFT_DEVICE WARPWEFT_INLINE status check_local(const world_handle& world, call during, const void* pointer,
-                                                   std::size_t count) {
-  if (pointer != nullptr || count == 0) [[likely]] {
-    return status::ok;
-  }
-  return fail_with(world, {status::invalid_argument, during, problem::null_pointer, -1, 0, count});
+WARPWEFT_DEVICE WARPWEFT_INLINE bool bad_local(fault& found, const world_handle& /*world*/, const void* pointer,
+                                               std::size_t count) {
+  return pointer == nullptr && count != 0 &&
+         blame(found, status::invalid_argument, problem::null_pointer, -1, 0, count);
 }
 
 /// A rank that names itself may copy a range onto itself, but not onto a part of itself. `mapped` may be null.
-WARPWEFT_DEVICE WARPWEFT_INLINE status check_apart(const world_handle& world, call during, const void* mapped,
-                                                   const void* local, std::size_t bytes) {
+WARPWEFT_DEVICE WARPWEFT_INLINE bool bad_overlap(fault& found, const void* mapped, const void* local,
+                                                 std::size_t bytes) {
   const auto one = reinterpret_cast<std::uintptr_t>(mapped);
   const auto other = reinterpret_cast<std::uintptr_t>(local);
-  if (mapped == nullptr || one == other || (one < other ? other - one : one - other) >= bytes) [[likely]] {
-    return status::ok;
-  }
-  return fail_with(world, {status::invalid_argument, during, problem::overlap, -1, 0, bytes});
+  return mapped != nullptr && one != other && (one < other ? other - one : one - other) < bytes &&
+         blame(found, status::invalid_argument, problem::overlap, -1, 0, bytes);
 }
 
-/// The world, and `count` of this rank's counters from `first`.
+/// `count` of this rank's counters from `first`.
+WARPWEFT_DEVICE WARPWEFT_INLINE bool bad_counters(fault& found, const world_handle& world, const signal_handle& signals,
+                                                  std::size_t first, std::size_t count) {
+  if (bad_owner(found, world, signals.id)) [[unlikely]] {
+    return true;
+  }
+  // The table's count, unlike the view's, is 0 once the array has been released.
+  const std::uint64_t size = signals.peers[world.rank].count();
+  return !fits(first, count, size) &&
+         blame(found, status::out_of_bounds, problem::local_signal, -1, signals.id, first, count, size);
+}
+
+/// Checks the world, and the arguments with `bad(found)`. Returns the world's first failure, or `ok`.
+template <class Bad>
+WARPWEFT_DEVICE WARPWEFT_INLINE status check_call(const world_handle& world, call during, const Bad& bad) {
+  fault found{status::invalid_argument, during, problem::bad_channel};
+  if (static_cast<unsigned>(world.channel) < static_cast<unsigned>(world.channels)) [[likely]] {
+    const status known = known_failure(world);  // in flight together with the loads of `bad`
+    if (!bad(found)) [[likely]] {
+      return known;
+    }
+  }
+  return fail_with(world, fault{found});  // a copy, so that `found` stays in registers
+}
+
+WARPWEFT_DEVICE WARPWEFT_INLINE status check_world(const world_handle& world, call during) {
+  return check_call(world, during, [](fault& /*found*/) WARPWEFT_INLINE_LAMBDA { return false; });
+}
+
+WARPWEFT_DEVICE WARPWEFT_INLINE status check_remote(const world_handle& world, call during, const remote_handle& remote,
+                                                    std::size_t count, problem range = problem::remote_range) {
+  return check_call(world, during, [&](fault& found) WARPWEFT_INLINE_LAMBDA {
+    return bad_remote(found, world, remote, count, range);
+  });
+}
+
 WARPWEFT_DEVICE WARPWEFT_INLINE status check_counters(const world_handle& world, call during,
                                                       const signal_handle& signals, std::size_t first,
                                                       std::size_t count) {
-  if (const status state = check_world(world, during); state != status::ok) return state;
-  if (const status owner = check_owner(world, during, signals.id); owner != status::ok) return owner;
-  // The table's count, unlike the view's, is 0 once the array has been released.
-  const std::uint64_t size = signals.peers[world.rank].count();
-  if (!fits(first, count, size)) [[unlikely]] {
-    return fail_with(world, {status::out_of_bounds, during, problem::local_signal, -1, signals.id, first, count, size});
-  }
-  return status::ok;
+  return check_call(world, during, [&](fault& found) WARPWEFT_INLINE_LAMBDA {
+    return bad_counters(found, world, signals, first, count);
+  });
 }
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail

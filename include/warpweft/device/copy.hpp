@@ -23,37 +23,40 @@ WARPWEFT_DEVICE WARPWEFT_INLINE std::uint32_t misalignment(const void* address) 
   return static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(address) % chunk_bytes);
 }
 
-/// The few bytes before or after the chunks. Words where possible, since a store may be a transaction on a bus.
-WARPWEFT_DEVICE WARPWEFT_INLINE void copy_edge(share mine, std::byte* dst, const std::byte* src, std::uint32_t bytes) {
+/// The few of `bytes` that lie before and after the `body`, which starts at `head`. Words where possible, since a store
+/// may be a transaction on a bus.
+WARPWEFT_DEVICE WARPWEFT_INLINE void copy_edges(share mine, std::byte* dst, const std::byte* src, std::uint32_t head,
+                                                std::uint32_t body, std::uint32_t bytes) {
   constexpr std::uint32_t word = 4;
-  if ((misalignment(dst) | misalignment(src) | bytes) % word == 0) {
-    WARPWEFT_NO_UNROLL
-    for (std::uint32_t at = mine.first * word; at < bytes; at += mine.stride * word) {
+  const std::uint32_t unit = (misalignment(dst) | misalignment(src) | bytes) % word == 0 ? word : 1;
+  WARPWEFT_NO_UNROLL
+  for (std::uint32_t i = mine.first * unit; i < bytes - body; i += mine.stride * unit) {
+    const std::uint32_t at = i < head ? i : i + body;
+    if (unit == word) {
       __builtin_memcpy(__builtin_assume_aligned(dst + at, word), __builtin_assume_aligned(src + at, word), word);
+    } else {
+      dst[at] = src[at];
     }
-  } else {
-    WARPWEFT_NO_UNROLL
-    for (std::uint32_t at = mine.first; at < bytes; at += mine.stride) dst[at] = src[at];
   }
 }
 
-/// Four loads are issued before the first store waits for one.
-WARPWEFT_DEVICE WARPWEFT_INLINE void copy_aligned(share mine, chunk* dst, const chunk* src, std::size_t count) {
-  const std::size_t step = mine.stride;
-  std::size_t at = mine.first;
+/// Up to four loads are issued before the first store waits for one.
+WARPWEFT_DEVICE WARPWEFT_INLINE void copy_aligned(share mine, chunk* dst, const chunk* src, std::uint32_t count) {
+  const std::uint32_t step = mine.stride;
   WARPWEFT_NO_UNROLL
-  for (; at + (3 * step) < count; at += 4 * step) {
+  for (std::uint32_t at = mine.first; at < count; at = platform::opaque(at + 4 * step)) {
+    const std::uint32_t second = at + step;
+    const std::uint32_t third = second + step;
+    const std::uint32_t fourth = third + step;
     const chunk a = platform::load_chunk(src + at);
-    const chunk b = platform::load_chunk(src + at + step);
-    const chunk c = platform::load_chunk(src + at + (2 * step));
-    const chunk d = platform::load_chunk(src + at + (3 * step));
+    const chunk b = second < count ? platform::load_chunk(src + second) : chunk{};
+    const chunk c = third < count ? platform::load_chunk(src + third) : chunk{};
+    const chunk d = fourth < count ? platform::load_chunk(src + fourth) : chunk{};
     platform::store_chunk(dst + at, a);
-    platform::store_chunk(dst + at + step, b);
-    platform::store_chunk(dst + at + (2 * step), c);
-    platform::store_chunk(dst + at + (3 * step), d);
+    if (second < count) platform::store_chunk(dst + second, b);
+    if (third < count) platform::store_chunk(dst + third, c);
+    if (fourth < count) platform::store_chunk(dst + fourth, d);
   }
-  WARPWEFT_NO_UNROLL
-  for (; at < count; at += step) platform::store_chunk(dst + at, platform::load_chunk(src + at));
 }
 
 WARPWEFT_DEVICE WARPWEFT_INLINE std::uint32_t funnel(std::uint32_t low, std::uint32_t high, std::uint32_t bits) {
@@ -77,29 +80,32 @@ WARPWEFT_DEVICE WARPWEFT_INLINE chunk splice(chunk low, chunk high, std::uint32_
 }
 
 /// The data starts `skip` bytes into `src`, so each chunk is spliced from two. Reads `count + 1` chunks.
-WARPWEFT_DEVICE WARPWEFT_INLINE void copy_shifted(share mine, chunk* dst, const chunk* src, std::size_t count,
+WARPWEFT_DEVICE WARPWEFT_INLINE void copy_shifted(share mine, chunk* dst, const chunk* src, std::uint32_t count,
                                                   std::uint32_t skip) {
   WARPWEFT_NO_UNROLL
-  for (std::size_t at = mine.first; at < count; at += mine.stride) {
-    platform::store_chunk(dst + at, splice(platform::load_chunk(src + at), platform::load_chunk(src + at + 1), skip));
+  for (std::uint32_t at = mine.first; at < count; at = platform::opaque(at + 2 * mine.stride)) {
+    const std::uint32_t second = at + mine.stride;
+    const chunk a = platform::load_chunk(src + at);
+    const chunk b = platform::load_chunk(src + at + 1);
+    const chunk c = second < count ? platform::load_chunk(src + second) : chunk{};
+    const chunk d = second < count ? platform::load_chunk(src + second + 1) : chunk{};
+    platform::store_chunk(dst + at, splice(a, b, skip));
+    if (second < count) platform::store_chunk(dst + second, splice(c, d, skip));
   }
 }
 
 /// A head that aligns the destination, whole chunks, and a tail.
-WARPWEFT_DEVICE WARPWEFT_COLD void copy_share(share mine, std::byte* dst, const std::byte* src, std::size_t bytes) {
+WARPWEFT_DEVICE WARPWEFT_INLINE void copy_stretch(share mine, std::byte* dst, const std::byte* src,
+                                                  std::uint32_t bytes) {
   std::uint32_t head = (chunk_bytes - misalignment(dst)) % chunk_bytes;
   const std::uint32_t skip = (misalignment(src) + head) % chunk_bytes;
   // A shifted copy reads `skip` bytes before its data and the rest of a chunk after it. The edges make room for both.
   if (head < skip) head += chunk_bytes;
   const std::uint32_t overhang = (chunk_bytes - skip) % chunk_bytes;
-  if (bytes < head + overhang + chunk_bytes) {
-    copy_edge(mine, dst, src, static_cast<std::uint32_t>(bytes));
-    return;
-  }
-  const std::size_t count = (bytes - head - overhang) / chunk_bytes;
-  const std::size_t end = head + (count * chunk_bytes);
-  copy_edge(mine, dst, src, head);
-  copy_edge(mine, dst + end, src + end, static_cast<std::uint32_t>(bytes - end));
+  const std::uint32_t count = bytes < head + overhang ? 0 : (bytes - head - overhang) / chunk_bytes;
+  if (count == 0) head = bytes;
+  copy_edges(mine, dst, src, head, count * chunk_bytes, bytes);
+  if (count == 0) return;
 
   auto* to = reinterpret_cast<chunk*>(dst + head);
   const auto* from = reinterpret_cast<const chunk*>(src + head - skip);
@@ -107,6 +113,16 @@ WARPWEFT_DEVICE WARPWEFT_COLD void copy_share(share mine, std::byte* dst, const 
     copy_aligned(mine, to, from, count);
   } else {
     copy_shifted(mine, to, from, count, skip);
+  }
+}
+
+/// A stretch at a time, so that the inner loops count in 32 bits, which halves their registers on a GPU.
+WARPWEFT_DEVICE WARPWEFT_COLD void copy_share(share mine, std::byte* dst, const std::byte* src, std::size_t bytes) {
+  constexpr std::uint32_t stretch = 1U << 30U;
+  WARPWEFT_NO_UNROLL
+  for (std::size_t done = 0; done < bytes; done += stretch) {
+    copy_stretch(mine, dst + done, src + done,
+                 bytes - done < stretch ? static_cast<std::uint32_t>(bytes - done) : stretch);
   }
 }
 

@@ -31,12 +31,13 @@ WARPWEFT_DEVICE inline status grid_sync(const world_view& world) {
     }
     end_burst(handle);
     patience wait;
-    while (platform::load_acquire<scope::device>(&queue.grid_round) == round) {
+    while (platform::poll<scope::device>(&queue.grid_round) == round) {
       const std::uint32_t arrived = platform::load<scope::device>(&queue.grid_arrivals);
       const status state = wait.endure(
           handle, awaiting::peer, {status::timeout, call::grid_sync, problem::awaited_grid, -1, 0, arrived, blocks});
       if (state != status::ok) return state;
     }
+    platform::acquire_polled<scope::device>();
     return status::ok;
   });
 }

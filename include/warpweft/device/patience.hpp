@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include <warpweft/device/failure.hpp>
+#include <warpweft/device/journal.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail {
 
@@ -32,14 +33,24 @@ class patience {
  public:
   /// Call it after each poll that failed. `ok` means poll again. `expired` is the fault to raise at the deadline.
   WARPWEFT_DEVICE WARPWEFT_INLINE status endure(const world_handle& world, awaiting what, const fault& expired) {
+    return holds(world, what, expired.during, expired.peer) ? status::ok : give_up(world, expired);
+  }
+
+  /// The first half of `endure`: whether to poll again.
+  WARPWEFT_DEVICE WARPWEFT_INLINE bool holds(const world_handle& world, awaiting what, call during, int peer) {
+    note_poll(world, during, peer, event_);
     pause(world, what);
-    if (++spins_ % watch_interval != 0) return status::ok;
-    if (const status failure = current_failure(world); failure != status::ok) return failure;
-    if (platform::cancelled()) return fail_with(world, {status::aborted, expired.during, problem::cancelled});
+    if (++spins_ % watch_interval != 0) return true;
+    if (current_failure(world) != status::ok || platform::cancelled()) return false;
     const std::uint64_t now = platform::clock();
     if (began_ == 0) began_ = now;  // a short wait never reads the clock
-    if (now - began_ > world.timeout_ticks) return fail_with(world, expired);
-    return status::ok;
+    return now - began_ <= world.timeout_ticks;
+  }
+
+  /// The second half, which can follow the loop, where registers are free. An earlier failure outranks `expired`.
+  WARPWEFT_DEVICE WARPWEFT_INLINE static status give_up(const world_handle& world, const fault& expired) {
+    if (platform::cancelled()) return fail_with(world, {status::aborted, expired.during, problem::cancelled});
+    return fail_with(world, expired);
   }
 
   /// The pause alone, for a caller that keeps no deadline.
@@ -48,8 +59,8 @@ class patience {
 #if WARPWEFT_GPU_COMPILER
     platform::relax(spins_, false);
 #else
-    const bool ask = what == awaiting::proxy || platform::load<scope::system>(&world.host->networked) != 0 ||
-                     spins_ % 256 == 255;
+    const bool ask =
+        what == awaiting::proxy || platform::load<scope::system>(&world.host->networked) != 0 || spins_ % 256 == 255;
     if (ask && assist(world, assistance::poll)) {
       active_at_ = spins_;  // traffic is flowing: do not back off
     } else {
@@ -63,6 +74,7 @@ class patience {
 
   std::uint64_t began_ = 0;
   std::uint32_t spins_ = 0;
+  std::uint32_t event_ = 0;
   [[maybe_unused]] std::uint32_t active_at_ = 0;
 };
 

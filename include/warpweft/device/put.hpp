@@ -91,6 +91,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status put_value(const Who& who, const world_vie
   return lead(platform::adapt(who), [&]() WARPWEFT_INLINE_LAMBDA {
     if (const status checked = check_remote(handle, call::put_value, remote, 1); checked != status::ok) return checked;
     std::byte* mapped = mapped_address(remote, sizeof(T));
+    note_operation(this_thread(), handle, call::put_value, remote.peer, sizeof(T), mapped != nullptr);
     if (mapped == nullptr) return queue_value(handle, remote_handle{remote}, bits, sizeof(T));
     store_element<T>(mapped, bits);
     platform::drain();  // another warp may be the one that signals

@@ -15,40 +15,42 @@ WARPWEFT_DEVICE inline bool runs_fit(const strided& shape, std::size_t stride, s
   return shape.run <= size && (stride == 0 || shape.runs - 1 <= (size - shape.run) / stride);
 }
 
-WARPWEFT_DEVICE inline status check_strided(const world_handle& world, const remote_handle& remote,
-                                            const std::byte* source, const strided& shape, std::size_t size) {
-  constexpr call during = call::put_strided;
+WARPWEFT_DEVICE WARPWEFT_INLINE bool bad_runs(fault& found, const world_handle& world, const remote_handle& remote,
+                                              const std::byte* source, const strided& shape, std::size_t size) {
   const std::size_t first_run = shape.runs == 0 ? 0 : shape.run;
-  if (const status checked = check_remote(world, during, remote, first_run); checked != status::ok) return checked;
-  if (const status checked = check_local(world, during, source, first_run); checked != status::ok) return checked;
-  if (first_run == 0) return status::ok;
+  if (bad_remote(found, world, remote, first_run) || bad_local(found, world, source, first_run)) return true;
+  if (first_run == 0) return false;
 
-  const auto bad_stride = [&](std::size_t stride) {
-    return fail_with(world, {status::invalid_argument, during, problem::bad_strides, remote.peer, remote.id, shape.runs,
-                             shape.run, stride});
-  };
   const std::uint64_t elements = remote.peers[remote.peer].count();
   if (!runs_fit(shape, shape.dst_stride, elements - remote.offset)) {
-    return fail_with(world, {status::out_of_bounds, during, problem::strided_range, remote.peer, remote.id,
-                             remote.offset, shape.runs, elements});
+    return blame(found, status::out_of_bounds, problem::strided_range, remote.peer, remote.id, remote.offset,
+                 shape.runs, elements);
   }
-  if (shape.runs > 1 && shape.dst_stride < shape.run) return bad_stride(shape.dst_stride);
   constexpr std::uint64_t address_space = std::uint64_t{1} << 57U;
-  return runs_fit(shape, shape.src_stride, address_space / size) ? status::ok : bad_stride(shape.src_stride);
+  const bool overlapping = shape.runs > 1 && shape.dst_stride < shape.run;
+  return (overlapping || !runs_fit(shape, shape.src_stride, address_space / size)) &&
+         blame(found, status::invalid_argument, problem::bad_strides, remote.peer, remote.id, shape.runs, shape.run,
+               overlapping ? shape.dst_stride : shape.src_stride);
 }
+
+/// The lanes that copy one run.
+struct subgroup {
+  int place;
+  int members;
+
+  [[nodiscard]] WARPWEFT_DEVICE int rank() const { return place; }
+  [[nodiscard]] WARPWEFT_DEVICE int size() const { return members; }
+};
 
 /// Copies runs whose `shape` is in bytes. Short runs go one to a lane, since a group could not share them.
 template <class Group>
 WARPWEFT_DEVICE void copy_runs(const Group& lanes, std::byte* target, const std::byte* source, const strided& shape) {
   const auto width = static_cast<std::size_t>(lanes.size());
-  if (shape.run >= 4 * width) {
-    for (std::size_t i = 0; i < shape.runs; ++i) {
-      copy_bytes(lanes, target + i * shape.dst_stride, source + i * shape.src_stride, shape.run);
-    }
-    return;
-  }
-  for (auto i = static_cast<std::size_t>(lanes.rank()); i < shape.runs; i += width) {
-    copy_bytes(this_thread(), target + i * shape.dst_stride, source + i * shape.src_stride, shape.run);
+  const bool shared = shape.run >= 4 * width;
+  const subgroup copiers = shared ? subgroup{lanes.rank(), lanes.size()} : subgroup{0, 1};
+  WARPWEFT_NO_UNROLL
+  for (auto i = static_cast<std::size_t>(shared ? 0 : lanes.rank()); i < shape.runs; i += shared ? 1 : width) {
+    copy_bytes(copiers, target + i * shape.dst_stride, source + i * shape.src_stride, shape.run);
   }
 }
 
@@ -78,12 +80,17 @@ WARPWEFT_DEVICE status put_packed_runs(const Group& lanes, const world_handle& w
 template <class Group>
 WARPWEFT_DEVICE status put_runs(const Group& lanes, const world_handle& world, const remote_handle& remote,
                                 const std::byte* source, const strided& elements, std::size_t size) {
-  const status checked = lead(lanes, [&] { return check_strided(world, remote, source, elements, size); });
+  const status checked = lead(lanes, [&] {
+    return check_call(world, call::put_strided,
+                      [&](fault& found) { return bad_runs(found, world, remote, source, elements, size); });
+  });
   if (checked != status::ok || elements.runs == 0 || elements.run == 0) return checked;
 
   strided shape{elements.runs, elements.run * size, elements.dst_stride * size, elements.src_stride * size};
   if (shape.dst_stride == shape.run && shape.src_stride == shape.run) shape = {1, shape.runs * shape.run, 0, 0};
-  if (std::byte* mapped = mapped_address(remote, size)) {
+  std::byte* mapped = mapped_address(remote, size);
+  note_operation(lanes, world, call::put_strided, remote.peer, shape.runs * shape.run, mapped != nullptr);
+  if (mapped != nullptr) {
     copy_runs(lanes, mapped, source, shape);
     platform::drain();  // another warp may be the one that signals
     lanes.sync();

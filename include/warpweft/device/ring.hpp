@@ -30,42 +30,56 @@ WARPWEFT_DEVICE WARPWEFT_INLINE void write_slot(const world_handle& world, std::
   platform::store_pair(&slot.first, what.first | tag, what.second | tag);
 }
 
+/// Which of one or two descriptors to append.
+enum class take : std::uint8_t { first = 1, second = 2, both = 3 };
+
 /// Appends one descriptor, or two in a row, and returns the position after them. The caller releases first if they
-/// name or cover earlier stores.
+/// name or cover earlier stores. `which` lets an operation make do with one inlined copy of this.
 template <std::uint32_t Count>
 WARPWEFT_DEVICE WARPWEFT_INLINE result<std::uint64_t> push(const world_handle& world, call during, int peer,
-                                                           const descriptor (&items)[Count]) {
+                                                           const descriptor (&items)[Count], take which = take::first) {
+  static_assert(Count <= 2);
   channel_state& queue = world.queue();
   const auto together = platform::convoy::here();
-  const std::uint64_t end = platform::reserve(&queue.tail, Count) + Count;
-  const std::uint64_t needed = end - (std::uint64_t{1} << world.ring_shift);
+  const std::uint64_t credit = platform::load<scope::device>(&queue.seen.consumed);  // in flight with the reservation
+  const std::uint32_t count = which == take::both ? 2 : 1;
+  const std::uint64_t end = platform::reserve(&queue.tail, count) + count;
+  const std::uint64_t capacity = std::uint64_t{1} << world.ring_shift;
 
-  // In lock step, a lane that has room must write before its siblings spin, or the proxy would wait for its slot and
-  // they for the proxy. The vote keeps the compiler from moving the write out of the loop.
-  status outcome = status::ok;
+  // In lock step, a lane that has room must write before its siblings spin on, or the proxy would wait for its slot and
+  // they for the proxy. So the spin ends as soon as any lane is done with it, and the votes keep the compiler from
+  // moving the write past the outer loop. Without lock step, that loop runs once.
+  bool room = reached(credit, end - capacity);
+  bool settled = room;
   bool pending = true;
   patience wait;
   do {
-    if (!pending) continue;
-    if (proxy_reached(queue.seen.consumed, world.progress().consumed, needed)) [[likely]] {
-      for (std::uint32_t i = 0; i < Count; ++i) write_slot(world, end - Count + i, items[i]);
-      pending = false;
-    } else {
-      outcome = wait.endure(world, awaiting::proxy, {status::timeout, during, problem::awaited_ring, peer});
-      pending = outcome == status::ok;
+    while (!together.any(pending && settled)) [[unlikely]] {
+      if (!pending) continue;
+      room = proxy_reached(queue.seen.consumed, world.progress().consumed, end - capacity);
+      settled = room || !wait.holds(world, awaiting::proxy, during, peer);
     }
+    if (pending && room) [[likely]] {
+      const std::uint64_t after = platform::opaque(end);
+      if (which != take::second) write_slot(world, after - count, items[0]);
+      if (which != take::first) write_slot(world, after - 1, items[Count - 1]);
+    }
+    pending = !settled;
   } while (together.any(pending));
-  return {end, outcome};
+  if (room) [[likely]] {
+    return {end, status::ok};
+  }
+  return {end, patience::give_up(world, {status::timeout, during, problem::awaited_ring, peer})};
 }
 
 /// As `push`, for descriptors that act on `peer`. If that peer also has a direct route, later signals and fences on
 /// this channel must not overtake them by it, so the detour is counted.
 template <std::uint32_t Count>
 WARPWEFT_DEVICE WARPWEFT_INLINE result<std::uint64_t> submit(const world_handle& world, call during,
-                                                             const remote_handle& to,
-                                                             const descriptor (&items)[Count]) {
+                                                             const remote_handle& to, const descriptor (&items)[Count],
+                                                             take which = take::first) {
   const bool near = to.peers[to.peer].near();
-  const result<std::uint64_t> pushed = push(world, during, to.peer, items);
+  const result<std::uint64_t> pushed = push(world, during, to.peer, items, which);
   if (near) [[unlikely]] {
     platform::release<scope::device>();  // pairs with quiet's acquire, which then reserves behind these descriptors
     platform::fetch_add<scope::device>(&world.queue().detours, std::uint64_t{1});
@@ -83,11 +97,12 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool on_detour(const world_handle& world) {
 WARPWEFT_DEVICE WARPWEFT_INLINE status await_proxy(const world_handle& world, call during, int peer,
                                                    const std::uint64_t& stage, std::uint64_t position) {
   patience wait;
-  while (!reached(platform::load_acquire<scope::system>(&stage), position)) {  // pairs with the proxy's release
+  while (!reached(platform::poll<scope::system>(&stage), position)) {
     const status state =
         wait.endure(world, awaiting::proxy, {status::timeout, during, problem::awaited_completion, peer});
     if (state != status::ok) return state;
   }
+  platform::acquire_polled<scope::system>();  // pairs with the proxy's release
   return status::ok;
 }
 

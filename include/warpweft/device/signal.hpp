@@ -30,16 +30,13 @@ struct notification {
     return descriptor::immediate(command::signal, address_of(counter, sizeof add), add);
   }
 
-  /// The leader calls it, after the release that covers the group's stores.
-  [[nodiscard]] WARPWEFT_DEVICE WARPWEFT_INLINE status send(const world_handle& world, call during) const {
+  /// Adds to the peer's mapped cell, if there is one and that overtakes nothing. The leader calls it, after the release
+  /// that covers the group's stores.
+  [[nodiscard]] WARPWEFT_DEVICE WARPWEFT_INLINE bool add_directly(const world_handle& world) const {
     auto* cell = reinterpret_cast<std::uint64_t*>(mapped_address(counter, sizeof add));
-    if (cell != nullptr && !on_detour(world)) {
-      platform::fetch_add<scope::system>(cell, add);
-      return status::ok;
-    }
-    const status outcome = submit(world, during, counter, {describe()}).status;
-    assist(world, assistance::send);
-    return outcome;
+    if (cell == nullptr || on_detour(world)) return false;
+    platform::fetch_add<scope::system>(cell, add);
+    return true;
   }
 };
 
@@ -55,12 +52,18 @@ struct no_notification {
 template <group Who>
 WARPWEFT_DEVICE WARPWEFT_INLINE status signal_add(const Who& who, const world_view& world, int peer,
                                                   const signal_ref& signal, std::uint64_t add = 1) {
-  const auto& handle = detail::access::handle(world);
-  const detail::notification note(peer, signal, add);
-  return detail::lead(detail::platform::adapt(who), [&]() WARPWEFT_INLINE_LAMBDA {
-    if (const status checked = note.check(handle, detail::call::signal_add); checked != status::ok) return checked;
-    detail::platform::release<detail::scope::system>();  // pairs with the waiter's acquire, or the proxy's
-    return note.send(handle, detail::call::signal_add);
+  using namespace detail;
+  const auto& handle = access::handle(world);
+  const notification note(peer, signal, add);
+  return lead(platform::adapt(who), [&]() WARPWEFT_INLINE_LAMBDA {
+    if (const status checked = note.check(handle, call::signal_add); checked != status::ok) return checked;
+    platform::release<scope::system>();  // pairs with the waiter's acquire, or the proxy's
+    const bool direct = note.add_directly(handle);
+    note_operation(this_thread(), handle, call::signal_add, peer, 0, direct);
+    if (direct) return status::ok;
+    const status outcome = submit(handle, call::signal_add, note.counter, {note.describe()}).status;
+    assist(handle, assistance::send);
+    return outcome;
   });
 }
 

@@ -36,32 +36,36 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status with_staging_slot(const Group& lanes, con
   std::uint64_t ticket = 0;
   if (lanes.rank() == 0) ticket = platform::reserve(&queue.tickets[size.index], 1);
   ticket = lanes.broadcast(ticket, 0);
-  const auto index = static_cast<std::uint32_t>(ticket & (size.slots - 1));
-  const std::uint64_t offset =
-      static_cast<std::uint64_t>(world.channel) * staging_bytes + size.offset + std::uint64_t{index} * size.slot_bytes;
-  const staging_slot slot{world.staging + offset, offset, &queue.slots[size.first_slot + index], ticket + size.slots};
 
   // In lock step, a group whose turn has come must use its slot and pass it on while its siblings still wait, for
   // they may be next in line. Hence the use lies inside the loop, and the vote keeps it there.
+  enum class standing : std::uint32_t { waiting, served, given_up };
   status outcome = status::ok;
-  bool pending = true;
+  standing mine = standing::waiting;
   patience wait;
   do {
-    if (!pending) continue;
-    result<bool> ready{false, status::ok};
+    if (mine != standing::waiting) continue;
+    const std::uint64_t turn = platform::opaque(ticket);
+    const auto index = static_cast<std::uint32_t>(turn & (size.slots - 1));
+    staging_slot_state& state = queue.slots[size.first_slot + index];
     if (lanes.rank() == 0) {
-      ready.value = platform::load_acquire<scope::device>(&slot.state->turn) == ticket &&  // pairs with give_back
-                    proxy_reached(queue.seen.finished, world.progress().finished,
-                                  platform::load<scope::device>(&slot.state->busy_until));
-      if (!ready.value) {
-        ready.status = wait.endure(world, awaiting::proxy, {status::timeout, during, problem::awaited_staging, peer});
+      if (platform::load_acquire<scope::device>(&state.turn) == turn &&  // pairs with give_back
+          proxy_reached(queue.seen.finished, world.progress().finished,
+                        platform::load<scope::device>(&state.busy_until))) {
+        mine = standing::served;
+      } else if (!wait.holds(world, awaiting::proxy, during, peer)) {
+        mine = standing::given_up;
       }
     }
-    ready = share(lanes, ready);
-    outcome = ready.value ? use(slot) : ready.status;
-    pending = !ready.value && outcome == status::ok;
-  } while (together.any(pending));
-  return outcome;
+    mine = share(lanes, mine);
+    if (mine != standing::served) continue;
+    const std::uint64_t offset = static_cast<std::uint64_t>(world.channel) * staging_bytes + size.offset +
+                                 std::uint64_t{index} * size.slot_bytes;
+    outcome = use(staging_slot{world.staging + offset, offset, &state, turn + size.slots});
+  } while (together.any(mine == standing::waiting));
+  if (mine == standing::served) return outcome;
+  return lead(lanes,
+              [&] { return patience::give_up(world, {status::timeout, during, problem::awaited_staging, peer}); });
 }
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail

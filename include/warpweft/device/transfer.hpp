@@ -21,34 +21,35 @@ WARPWEFT_DEVICE WARPWEFT_INLINE Byte* first_byte(Byte* pointer, std::size_t /*si
   return pointer;
 }
 
-WARPWEFT_DEVICE WARPWEFT_INLINE std::size_t staged_piece(std::size_t remaining) {
-  return remaining < largest_staging_slot ? remaining : largest_staging_slot;
+WARPWEFT_DEVICE WARPWEFT_INLINE std::uint32_t staged_piece(std::size_t remaining) {
+  return remaining < largest_staging_slot ? static_cast<std::uint32_t>(remaining) : largest_staging_slot;
 }
 
-/// The leader's check of both sides, for `count` elements of `size` bytes.
+/// Both sides, for `count` elements of `size` bytes.
 template <class Local, class Note>
-WARPWEFT_DEVICE WARPWEFT_INLINE status check_transfer(const world_handle& world, call during,
-                                                      const remote_handle& remote, const Local& local,
-                                                      std::size_t count, std::size_t size, const Note& note) {
-  if (const status checked = check_remote(world, during, remote, count); checked != status::ok) return checked;
-  if (const status checked = check_local(world, during, local, count); checked != status::ok) return checked;
+WARPWEFT_DEVICE WARPWEFT_INLINE bool bad_transfer(fault& found, const world_handle& world, const remote_handle& remote,
+                                                  const Local& local, std::size_t count, std::size_t size,
+                                                  const Note& note) {
+  if (bad_remote(found, world, remote, count) || bad_local(found, world, local, count)) return true;
   if constexpr (Note::present) {
-    if (const status checked = note.check(world, during); checked != status::ok) return checked;
+    if (bad_remote(found, world, note.counter, 1, problem::remote_signal)) return true;
   }
-  if (remote.peer != world.rank) return status::ok;
-  return check_apart(world, during, mapped_address(remote, size), first_byte(local, size), count * size);
+  return remote.peer == world.rank &&
+         bad_overlap(found, mapped_address(remote, size), first_byte(local, size), count * size);
 }
 
-/// The leader queues `item`, and the notification right behind it.
+/// The leader sends `item`, the notification, or both in that order.
 template <class Note>
 WARPWEFT_DEVICE WARPWEFT_INLINE result<std::uint64_t> submit_transfer(const world_handle& world, call during,
                                                                       const remote_handle& remote,
-                                                                      const descriptor& item, const Note& note) {
-  platform::release<scope::system>();  // covers the memory that `item` names; pairs with the proxy's acquire of the
-                                       // slot
-  result<std::uint64_t> pushed;
+                                                                      const descriptor& item, const Note& note,
+                                                                      [[maybe_unused]] take which = take::first) {
+  // Covers the group's stores, and the memory that `item` names. Pairs with the waiter's acquire, or the proxy's.
+  platform::release<scope::system>();
+  result<std::uint64_t> pushed{0, status::ok};
   if constexpr (Note::present) {
-    pushed = submit(world, during, remote, {item, note.describe()});
+    if (which == take::second && note.add_directly(world)) return pushed;
+    pushed = submit(world, during, remote, {item, note.describe()}, which);
   } else {
     pushed = submit(world, during, remote, {item});
   }
@@ -56,48 +57,27 @@ WARPWEFT_DEVICE WARPWEFT_INLINE result<std::uint64_t> submit_transfer(const worl
   return pushed;
 }
 
-/// Stages one piece, of at most `largest_staging_slot` bytes, for byte `offset` of the peer's window.
-template <class Group, class Note>
-WARPWEFT_DEVICE status put_piece(const Group& lanes, const world_handle& world, call during,
-                                 const remote_handle& remote, std::uint64_t offset, const std::byte* source,
-                                 std::size_t bytes, const Note& note) {
-  return with_staging_slot(lanes, world, during, remote.peer, bytes, [&](const staging_slot& slot) {
-    copy_bytes(lanes, slot.data, source, bytes);
-    return lead(lanes, [&] {
-      const descriptor item =
-          descriptor::transfer(command::put, {remote.peer, remote.id, offset}, staging_window, slot.offset, bytes);
-      const result<std::uint64_t> pushed = submit_transfer(world, during, remote, item, note);
-      if (pushed.status == status::ok) slot.give_back(pushed.value);
-      return pushed.status;
-    });
-  });
-}
-
-/// Sends `bytes`, which is not 0, from a plain pointer through the ring.
+/// Sends `bytes`, which is not 0, from a plain pointer to byte `offset` of the peer's window, a staging slot at a time.
 template <class Group, class Note>
 WARPWEFT_DEVICE status put_staged(const Group& lanes, const world_handle& world, call during,
                                   const remote_handle& remote, std::uint64_t offset, const std::byte* source,
                                   std::size_t bytes, const Note& note) {
-  if (bytes <= sizeof(std::uint64_t)) {  // it fits in the descriptor
-    return lead(lanes, [&] {
-      std::uint64_t value = 0;
-      for (std::size_t i = 0; i < bytes; ++i) value |= static_cast<std::uint64_t>(source[i]) << (8 * i);
-      const descriptor item = descriptor::immediate(command::put_value, {remote.peer, remote.id, offset}, value,
-                                                    static_cast<unsigned>(bytes));
-      if constexpr (Note::present) {
-        return submit_transfer(world, during, remote, item, note).status;
-      } else {
-        return submit(world, during, remote, {item}).status;
-      }
+  status outcome = status::ok;
+  for (std::size_t done = 0; done < bytes && outcome == status::ok; done += largest_staging_slot) {
+    const std::uint32_t piece = staged_piece(bytes - done);
+    outcome = with_staging_slot(lanes, world, during, remote.peer, piece, [&](const staging_slot& slot) {
+      copy_bytes(lanes, slot.data, source + done, piece);
+      return lead(lanes, [&] {
+        const descriptor item = descriptor::transfer(command::put, {remote.peer, remote.id, offset + done},
+                                                     staging_window, slot.offset, piece);
+        const result<std::uint64_t> pushed =
+            submit_transfer(world, during, remote, item, note, done + piece == bytes ? take::both : take::first);
+        if (pushed.status == status::ok) slot.give_back(pushed.value);
+        return pushed.status;
+      });
     });
   }
-  std::size_t done = 0;
-  for (; bytes - done > largest_staging_slot; done += largest_staging_slot) {
-    const status sent =
-        put_piece(lanes, world, during, remote, offset + done, source + done, largest_staging_slot, no_notification{});
-    if (sent != status::ok) return sent;
-  }
-  return put_piece(lanes, world, during, remote, offset + done, source + done, bytes - done, note);
+  return outcome;
 }
 
 /// Fetches `bytes` into a plain pointer through the ring.
@@ -107,7 +87,7 @@ WARPWEFT_DEVICE status get_staged(const Group& lanes, const world_handle& world,
                                   std::size_t bytes) {
   status outcome = status::ok;
   for (std::size_t done = 0; done < bytes && outcome == status::ok; done += largest_staging_slot) {
-    const std::size_t piece = staged_piece(bytes - done);
+    const std::uint32_t piece = staged_piece(bytes - done);
     outcome = with_staging_slot(lanes, world, during, remote.peer, piece, [&](const staging_slot& slot) {
       const result<std::uint64_t> fetched = lead(lanes, [&] {
         const descriptor item = descriptor::transfer(command::get, {remote.peer, remote.id, offset + done},
@@ -127,38 +107,53 @@ WARPWEFT_DEVICE status get_staged(const Group& lanes, const world_handle& world,
   return outcome;
 }
 
+/// The descriptor for `bytes` from a window.
+WARPWEFT_DEVICE WARPWEFT_INLINE descriptor describe_put(const address& to, const local_handle& source, std::size_t size,
+                                                        std::size_t bytes) {
+  return descriptor::transfer(command::put, to, source.id, source.offset * size, bytes);
+}
+
+/// The descriptor for up to 8 `bytes` from a plain pointer, which it holds itself.
+WARPWEFT_DEVICE WARPWEFT_INLINE descriptor describe_put(const address& to, const std::byte* source,
+                                                        std::size_t /*size*/, std::size_t bytes) {
+  const auto length = static_cast<unsigned>(bytes);
+  std::uint64_t value = 0;
+  WARPWEFT_NO_UNROLL
+  for (unsigned i = 0; i < length; ++i) value |= static_cast<std::uint64_t>(source[i]) << (8 * i);
+  return descriptor::immediate(command::put_value, to, value, length);
+}
+
 /// A put whose arguments have been checked. `Source` is a `const std::byte*` or a `local_handle`.
 template <class Group, class Source, class Note>
 WARPWEFT_DEVICE WARPWEFT_INLINE status put_checked(const Group& lanes, const world_handle& world, call during,
                                                    const remote_handle& remote, const Source& source, std::size_t count,
                                                    std::size_t size, const Note& note) {
+  constexpr bool plain = !std::is_same_v<Source, local_handle>;
+  const std::size_t bytes = count * size;
   std::byte* mapped = mapped_address(remote, size);
-  if (mapped == nullptr && count != 0) {
-    if constexpr (std::is_same_v<Source, local_handle>) {
-      status outcome = status::ok;
-      if (lanes.rank() == 0) {
-        const descriptor item =
-            descriptor::transfer(command::put, address_of(remote, size), source.id, source.offset * size, count * size);
-        outcome = submit_transfer(world, during, remote, item, note).status;
-      }
-      return share(lanes, outcome);
-    } else {
-      return put_staged(lanes, world_handle{world}, during, remote_handle{remote}, remote.offset * size, source,
-                        count * size, Note{note});  // copies, so that the direct route keeps its own in registers
+  const bool queued = mapped == nullptr && bytes != 0;
+  note_operation(lanes, world, during, remote.peer, bytes, mapped != nullptr);
+  if constexpr (plain) {
+    if (queued && bytes > sizeof(std::uint64_t)) {
+      return put_staged(lanes, world_handle{world}, during, remote_handle{remote}, remote.offset * size, source, bytes,
+                        Note{note});  // copies, so that the direct route keeps its own in registers
     }
   }
-  if (count != 0 && mapped != first_byte(source, size))
-    copy_bytes(lanes, mapped, first_byte(source, size), count * size);
-  if constexpr (Note::present) {
-    return lead(lanes, [&]() WARPWEFT_INLINE_LAMBDA {
-      platform::release<scope::system>();  // pairs with the waiter's acquire, or the proxy's
-      return note.send(world, during);
-    });
-  } else {
+  if (mapped != nullptr && mapped != first_byte(source, size))
+    copy_bytes(lanes, mapped, first_byte(source, size), bytes);
+  if (!Note::present && !queued) {
     platform::drain();  // another warp may be the one that signals
     lanes.sync();
     return status::ok;
   }
+  return lead(lanes, [&]() WARPWEFT_INLINE_LAMBDA {
+    const descriptor item = describe_put(address_of(remote, size), source, size, plain && !queued ? 0 : bytes);
+    if constexpr (plain && !Note::present) {
+      return submit(world, during, remote, {item}).status;  // it names no memory, so it needs no release
+    } else {
+      return submit_transfer(world, during, remote, item, note, queued ? take::both : take::second).status;
+    }
+  });
 }
 
 /// A get whose arguments have been checked. `Target` is a `std::byte*` or a `local_handle`.
@@ -167,7 +162,9 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status get_checked(const Group& lanes, const wor
                                                    const Target& target, const remote_handle& remote, std::size_t count,
                                                    std::size_t size) {
   if (count == 0) return status::ok;
-  if (const std::byte* mapped = mapped_address(remote, size)) {
+  const std::byte* mapped = mapped_address(remote, size);
+  note_operation(lanes, world, during, remote.peer, count * size, mapped != nullptr);
+  if (mapped != nullptr) {
     if (mapped != first_byte(target, size)) copy_bytes(lanes, first_byte(target, size), mapped, count * size);
     platform::drain();  // another warp may be the one that signals
     lanes.sync();
@@ -192,8 +189,11 @@ template <class Group, class Local, class Note>
 WARPWEFT_DEVICE WARPWEFT_INLINE status enter_transfer(const Group& lanes, const world_handle& world, call during,
                                                       const remote_handle& remote, const Local& local,
                                                       std::size_t count, std::size_t size, const Note& note) {
-  return lead(lanes,
-              [&]() WARPWEFT_INLINE_LAMBDA { return check_transfer(world, during, remote, local, count, size, note); });
+  return lead(lanes, [&]() WARPWEFT_INLINE_LAMBDA {
+    return check_call(world, during, [&](fault& found) WARPWEFT_INLINE_LAMBDA {
+      return bad_transfer(found, world, remote, local, count, size, note);
+    });
+  });
 }
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail

@@ -15,8 +15,10 @@ namespace detail {
 /// A counter's value. What the signals in it cover is then visible to the caller.
 WARPWEFT_DEVICE WARPWEFT_INLINE std::uint64_t read_counter(const signal_handle& signals, std::size_t index) {
   // Pairs with the release before a mapped peer's addition, and with the proxy's.
-  return platform::load_acquire<scope::system>(signals.mapped + index) +
-         platform::load_acquire<scope::system>(signals.proxied + index);
+  const std::uint64_t value =
+      platform::poll<scope::system>(signals.mapped + index) + platform::poll<scope::system>(signals.proxied + index);
+  platform::acquire_polled<scope::system>();
+  return value;
 }
 
 /// The leader waits until the counter is `count` past `base`.
@@ -26,13 +28,18 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status await_counter(const world_handle& world, 
   end_burst(world);
   patience wait;
   for (;;) {
-    const std::uint64_t value = read_counter(counter.array, counter.index);
-    if (value - base >= count) return status::ok;
+    std::uint64_t value = platform::poll<scope::system>(counter.array.mapped + counter.index);
+    if (value < base || value - base < count) {  // on a GPU, the other cell lies across PCIe
+      value += platform::poll<scope::system>(counter.array.proxied + counter.index);
+    }
+    if (value - base >= count) break;
     const status state = wait.endure(
         world, awaiting::peer,
         {status::timeout, during, problem::awaited_signal, -1, counter.array.id, counter.index, base + count, value});
     if (state != status::ok) return state;
   }
+  platform::acquire_polled<scope::system>();  // as in read_counter
+  return status::ok;
 }
 
 struct smaller_index {

@@ -10,6 +10,7 @@
 //   drain()                         lets another warp's release cover the caller's stores; a block's barrier does it
 //   fence_system()                  sequentially consistent
 //   load_chunk, store_chunk         plain 16-byte accesses to any memory
+//   opaque(x)                       x, but nothing made from it is worked out ahead of a loop and kept in registers
 //   convoy                          the lanes of a warp that are calling together
 //   reserve(counter, n)             a fetch_add that a convoy shares; ranges ascend with the lane
 //   clock(), relax(spins, crowded)  the time in ticks, and the pause in a spin

@@ -87,6 +87,11 @@ inline void store_chunk(chunk* address, chunk value) {
   *reinterpret_cast<aliasing_chunk*>(address) = __builtin_bit_cast(aliasing_chunk, value);
 }
 
+template <class T>
+T opaque(T value) {
+  return value;
+}
+
 /// Threads never run in lock step, so a convoy is the caller alone.
 class convoy {
  public:

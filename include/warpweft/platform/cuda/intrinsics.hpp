@@ -167,6 +167,16 @@ WARPWEFT_INTRINSIC void store_chunk(chunk* address, chunk value) {
                : "memory");
 }
 
+template <class T>
+WARPWEFT_INTRINSIC T opaque(T value) {
+  if constexpr (sizeof(T) == 8) {
+    asm volatile("" : "+l"(value));
+  } else {
+    asm volatile("" : "+r"(value));
+  }
+  return value;
+}
+
 /// Nanoseconds.
 WARPWEFT_INTRINSIC std::uint64_t clock() {
   std::uint64_t now;

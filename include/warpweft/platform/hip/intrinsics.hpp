@@ -174,6 +174,14 @@ WARPWEFT_INTRINSIC void store_chunk(chunk* address, chunk value) {
   *reinterpret_cast<vendor::aliasing_chunk*>(address) = vendor::aliasing_chunk{value.x, value.y, value.z, value.w};
 }
 
+template <class T>
+WARPWEFT_INTRINSIC T opaque(T value) {
+#if WARPWEFT_DEVICE_PASS
+  asm volatile("" : "+v"(value));
+#endif
+  return value;
+}
+
 /// A counter of constant rate: see `device::ticks_per_second`.
 WARPWEFT_INTRINSIC std::uint64_t clock() {
 #if HIP_VERSION_MAJOR >= 6
