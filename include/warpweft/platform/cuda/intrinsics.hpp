@@ -27,13 +27,22 @@
     static_assert(sizeof(T) == 4);                                                                           \
     WARPWEFT_PTX(before, type "32 %0, " operands ";", : "=r"(old) : "l"(address), "r"(a), "r"(b) : "memory") \
   }                                                                                                          \
-  return static_cast<T>(old)
+  return vendor::from_word<T>(old)
 
 namespace warpweft::inline WARPWEFT_ABI::detail::platform {
 namespace vendor {
 
 template <class T>
 using word = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
+
+template <class T>
+WARPWEFT_INTRINSIC T from_word(word<T> bits) {
+  if constexpr (std::is_pointer_v<T>) {
+    return reinterpret_cast<T>(bits);
+  } else {
+    return static_cast<T>(bits);
+  }
+}
 
 WARPWEFT_INTRINSIC int warp_width() { return 32; }
 
