@@ -127,7 +127,7 @@ inline void impatient_with_peers(setup& made, int /*rank*/) { made.options.peer_
 WW_SCENARIO("a killed rank is named on every survivor within 2 s, and they carry on", "[failure][once]", .ranks = {5},
             .own_processes = true, .adjust = patient_with_peers) {
   EXPECT(lose(world, 2, SIGKILL) < 2 * moment());
-  ww::world four = world.shrink();
+  ww::world four = shrunk(world);
   EXPECT_EQ(four.size(), 4);
   EXPECT_EQ(four.rank(), world.rank() - (world.rank() > 2 ? 1 : 0));
   EXPECT(four.lost_ranks().empty());
@@ -135,14 +135,14 @@ WW_SCENARIO("a killed rank is named on every survivor within 2 s, and they carry
   attempt([&] { world.check(); }).expect(ww::status::peer_lost);
 
   EXPECT(lose(four, 0, SIGKILL) < 2 * moment());  // the rendezvous host
-  ww::world three = four.shrink();
+  ww::world three = shrunk(four);
   EXPECT(three.size() == 3 && three.rank() == four.rank() - 1);
   pass_round(three);
 }
 
 WW_SCENARIO("the last of two ranks carries on alone", "[failure][once]", .own_processes = true) {
   (void)lose(world, 0, SIGKILL);
-  ww::world alone = world.shrink();
+  ww::world alone = shrunk(world);
   EXPECT(alone.size() == 1 && alone.rank() == 0);
   pass_round(alone);
 }
@@ -152,7 +152,7 @@ WW_SCENARIO("survivors agree although another rank dies as they shrink", "[failu
   (void)lose(world, 3, SIGKILL);
   meet();
   if (world.rank() == 0) drop_out(SIGKILL);
-  ww::world rest = world.shrink();
+  ww::world rest = shrunk(world);
   EXPECT(rest.size() == 2 && rest.rank() == world.rank() - 1);
   pass_round(rest);
 }
@@ -172,14 +172,14 @@ WW_SCENARIO("a rank that was left out is told so when it wakes, and cannot write
     ww::put_signal(stream, world, old.inbox.remote(0, 0), old.plain_source.data(), 100'000, old.signals[1]);
     ww::consume(stream, world, old.signals[0]);
     attempt([&] { world.synchronize(stream); }).expect(ww::status::peer_lost);
-    attempt([&] { return world.shrink(); }).expect(ww::status::peer_lost);
+    attempt([&] { return shrunk(world); }).expect(ww::status::peer_lost);
     meet();
     return;
   }
   script s(world, scope::block);
   s.consume(old.signals[0]).fails(ww::status::peer_lost).start();
   s.finish().expect(ww::status::peer_lost, {"rank 2"});
-  ww::world rest = world.shrink();
+  ww::world rest = shrunk(world);
   const auto inbox = rest.allocate<byte>(100'000);
   const auto counters = rest.allocate_signals(64);
   if (rest.rank() == 0) ::kill(sleeper, SIGCONT);

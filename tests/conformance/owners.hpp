@@ -39,7 +39,7 @@ WW_SCENARIO("a world and its view know rank, size and channels", "[world]", .ran
 
 WW_SCENARIO("with no launcher there is a world of one", "[world][once]", .ranks = {1}) {
   with_world([](ww::world& /*other*/) {
-    ww::world alone;
+    ww::world alone = default_world();
     EXPECT(alone.rank() == 0 && alone.size() == 1 && alone.local_rank() == 0);
     ww::world moved = std::move(alone);
     pass_round(moved);

@@ -19,6 +19,12 @@
 namespace suite {
 namespace {
 
+#if defined(WARPWEFT_CPU)
+constexpr bool on_cpu = true;
+#else
+constexpr bool on_cpu = false;
+#endif
+
 struct scenario {
   void (*body)(ww::world&);
   place where;
@@ -160,7 +166,7 @@ void play_and_report(const std::string& name, world_cache& shared) {
 /// Why this machine has no device memory of the configured kind, or an empty string.
 std::string why_unavailable() {
   const thrown outcome = attempt([] { return ww::buffer<std::byte>(1); });
-  const bool lacking = WARPWEFT_GPU_COMPILER != 0 || outcome.status == ww::status::unsupported;
+  const bool lacking = !on_cpu || outcome.status == ww::status::unsupported;
   return lacking && variable("WW_TEST_NEVER_SKIP", 0) == 0 ? outcome.message : "";
 }
 
@@ -205,6 +211,9 @@ void with_world(const std::function<void(setup&, int)>& adjust, const std::funct
   if (failure) std::rethrow_exception(failure);
 }
 
+ww::world default_world() { return {}; }
+ww::world shrunk(ww::world& failed) { return failed.shrink(); }
+
 std::string gather_bytes(std::string_view mine) {
   me().runner.send(word::gather, mine);
   auto answer = me().runner.receive();
@@ -227,7 +236,7 @@ void drop_out(int signal) {
 bool in_own_process() { return me().own_process; }
 
 bool device_memory_is_host() {
-  const bool mine = WARPWEFT_GPU_COMPILER == 0 && variable("WARPWEFT_CPU_MEMORY") != "guarded";
+  const bool mine = on_cpu && variable("WARPWEFT_CPU_MEMORY") != "guarded";
   return gather_bytes(mine ? "" : "no").empty();
 }
 

@@ -49,7 +49,9 @@ pid_t spawn_rank(int rank, int socket) {
   std::string parent = "WW_TEST_RUNNER=" + std::to_string(::getpid());
   std::string quiet = "--out=/dev/null";  // no second Catch2 report
   std::vector<char*> arguments{program.data(), filter.data(), quiet.data(), nullptr};
-  std::vector<char*> environment{identity.data(), parent.data()};
+  // ThreadSanitizer cannot see that another process answers on one socket what it heard on another.
+  std::string sanitizer = "TSAN_OPTIONS=io_sync=2:" + variable("TSAN_OPTIONS");
+  std::vector<char*> environment{identity.data(), parent.data(), sanitizer.data()};
   for (char** entry = environ; *entry != nullptr; ++entry) environment.push_back(*entry);
   environment.push_back(nullptr);
 

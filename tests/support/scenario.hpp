@@ -47,6 +47,10 @@ struct registration {
 void with_world(const std::function<void(setup&, int rank)>& adjust, const std::function<void(ww::world&)>& body);
 inline void with_world(const std::function<void(ww::world&)>& body) { with_world(nullptr, body); }
 
+// `ww::world{}` and `failed.shrink()`, out of line so that the code which builds a world is compiled once.
+ww::world default_world();
+ww::world shrunk(ww::world& failed);
+
 /// (all) Every rank's bytes in order, carried by the harness and not by the library.
 std::string gather_bytes(std::string_view mine);
 
