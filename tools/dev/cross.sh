@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
-# cross.sh cuda|hip: builds everything for sm_90 or gfx942, and runs the tests. Those that need a GPU skip without one.
+# cross.sh cuda|hip [TARGET...]: builds everything for sm_90 or gfx942, and runs the tests. Those that need a GPU skip
+# without one. With targets, it only builds those.
 source "$(dirname "$0")/common.sh"
 source "$root/tools/dev/toolchains.sh"
 
 need_test_tools
 "$1_toolchain"
-# Only device code is optimised: nvcc's -O is the host's alone, and clang has a flag for each side.
-declare -A optimize=([cuda]=-O0 [hip]='-Xarch_device;-O2')
+# Only device code is optimised: nvcc's -O is the host's alone, and clang takes a flag for each side.
+declare -A optimize=([cuda]=-O0 [hip]='-O1;-Xarch_host;-O0')
 configure "$1" "${toolchain[@]}" -DWARPWEFT_WERROR=ON \
   "-DWARPWEFT_OPTIMIZE=${optimize[$1]}" "-DWARPWEFT_OPTIMIZE_TESTS=${optimize[$1]}"
-build "$1"
-run_tests "$1"
+build "$@"
+(($# > 1)) || run_tests "$1"

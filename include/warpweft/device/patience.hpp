@@ -59,8 +59,10 @@ class patience {
 #if WARPWEFT_GPU_COMPILER
     platform::relax(spins_, false);
 #else
+    // A lane that naps leaves the network to the proxy's thread, which the traffic itself wakes.
     const bool ask =
-        what == awaiting::proxy || platform::load<scope::system>(&world.host->networked) != 0 || spins_ % 256 == 255;
+        spins_ - active_at_ < platform::start_napping &&
+        (what == awaiting::proxy || platform::load<scope::system>(&world.host->networked) != 0 || spins_ % 256 == 255);
     if (ask && assist(world, assistance::poll)) {
       active_at_ = spins_;  // traffic is flowing: do not back off
     } else {

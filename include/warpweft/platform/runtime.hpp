@@ -9,7 +9,7 @@
 //   map_peer(device, handle)                    null, and never an exception, if it cannot really be mapped
 //   upload(device, to, from, bytes), zero(device, segment, offset, bytes)
 //                                               complete on return; they do not wait for running kernels
-//   retire(owner)                               drops it some time after every kernel launched so far has ended
+//   retire([device,] owner)                     drops it some time after every kernel launched so far has ended
 //   finish_retiring()                           for a caller that waits for that: it may block until they have ended
 #pragma once
 

@@ -46,6 +46,9 @@ namespace detail::platform {
 /// Who must see an access: the lanes of this GPU, or also the host, NICs and other GPUs.
 enum class scope : std::uint8_t { device, system };
 
+/// From this many spins on, some milliseconds, `relax` puts a CPU's lane to sleep.
+inline constexpr std::uint32_t start_napping = 1U << 14U;
+
 /// The widest access that every back end makes in one instruction.
 struct alignas(16) chunk {
   std::uint32_t x, y, z, w;

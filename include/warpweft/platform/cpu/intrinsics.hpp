@@ -112,7 +112,6 @@ inline std::uint64_t clock() {
 
 inline void relax(std::uint32_t spins, bool crowded) {
   constexpr std::uint32_t start_yielding = 64;
-  constexpr std::uint32_t start_napping = 1U << 14U;  // some milliseconds in, so a nap adds about 1% to the wait
   constexpr std::uint32_t start_sleeping = start_napping + 1024;
   if (spins < start_yielding && !crowded && !cpu::this_lane.crowded) {
     cpu::pause();

@@ -106,6 +106,8 @@ inline void retire(std::shared_ptr<void> owner) noexcept {  // NOLINT(performanc
   for (cpu::queue* work : directory.live) work->hold(owner);
 }
 
+inline void retire(const device& /*on*/, std::shared_ptr<void> owner) noexcept { retire(std::move(owner)); }
+
 /// The streams drop what was retired by themselves.
 inline void finish_retiring() {}
 

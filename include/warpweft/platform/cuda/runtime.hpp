@@ -16,6 +16,7 @@ namespace warpweft::inline WARPWEFT_ABI::detail::platform::vendor {
 
 using code = cudaError_t;
 using stream = cudaStream_t;
+using event = cudaEvent_t;
 using ipc_handle = cudaIpcMemHandle_t;
 using kernel_facts = cudaFuncAttributes;
 using device_facts = cudaDeviceProp;
@@ -144,6 +145,10 @@ inline code priorities(int& least, int& greatest) { return cudaDeviceGetStreamPr
 inline code destroy(stream on) { return cudaStreamDestroy(on); }
 inline code synchronize(stream on) { return cudaStreamSynchronize(on); }
 inline code query(stream on) { return cudaStreamQuery(on); }
+inline code create(event& made) { return cudaEventCreateWithFlags(&made, cudaEventDisableTiming); }
+inline code record(event mark, stream on) { return cudaEventRecord(mark, on); }
+inline code query(event mark) { return cudaEventQuery(mark); }
+inline code destroy(event mark) { return cudaEventDestroy(mark); }
 inline code exchange_capture_mode(capture_mode& mode) { return cudaThreadExchangeStreamCaptureMode(&mode); }
 inline code fill(stream on, void* data, int byte, std::size_t bytes) { return cudaMemsetAsync(data, byte, bytes, on); }
 inline code get_facts(kernel_facts& facts, const void* kernel) { return cudaFuncGetAttributes(&facts, kernel); }

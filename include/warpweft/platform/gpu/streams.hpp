@@ -64,19 +64,17 @@ inline int prepare(const char* call, const void* kernel, const grid& shape, int 
   return shape.threads != 0 ? shape.threads : std::min(natural_width, limits.threads);
 }
 
-inline int device_for(native_stream native) {
-  const std::optional<int> known = process_traffic.get().device_of(native);
-  return known ? *known : current_index();
-}
-
 inline void launch(native_stream native, const grid& shape, const void* kernel, void** arguments) {
-  const int index = device_for(native);
+  traffic& streams = process_traffic.get();
+  const std::optional<int> home = streams.device_of(native);
+  const int index = home ? *home : current_index();
   const on_device here(index);
   const int threads = prepare("launch", kernel, shape, index);
-  const auto admitted = process_traffic.get().admit();
+  const auto admitted = streams.admit();
   check(vendor::launch(native, kernel, static_cast<unsigned>(shape.blocks), static_cast<unsigned>(threads),
                        shape.scratch_bytes, arguments),
         "launch");
+  if (!home) streams.mark(native, index);
 }
 
 inline bool is_pageable(const void* data) {
@@ -128,10 +126,7 @@ inline void synchronize_stream(native_stream native) {
 inline void enqueue_copy(native_stream native, void* dst, const void* src, std::size_t bytes) {
   // A copy to pageable memory waits for the stream anyway. Waiting here holds none of the runtime's staging buffers,
   // which the rank that a kernel is waiting for may need.
-  bool capturing = false;
-  if (gpu::is_pageable(dst) && gpu::worked(vendor::is_capturing(capturing, native)) && !capturing) {
-    gpu::check(vendor::synchronize(native), "copy");
-  }
+  if (gpu::is_pageable(dst) && !gpu::traffic::being_captured(native)) gpu::check(vendor::synchronize(native), "copy");
   gpu::check(vendor::copy(native, dst, src, bytes), "copy");
 }
 
@@ -150,7 +145,11 @@ inline int resident_blocks(const void* kernel, const grid& shape) {
   return each * vendor::processors(index);
 }
 
-/// It waits for the kernels of the calling thread's current GPU.
+inline void retire(const device& on, std::shared_ptr<void> owner) noexcept {
+  gpu::process_traffic.get().put_off(on.index(), gpu::traffic::ending::is_quick, std::move(owner));
+}
+
+/// For the calling thread's current GPU. The library's own segments wait for theirs anyway.
 inline void retire(std::shared_ptr<void> owner) noexcept {
   int index = 0;
   gpu::worked(vendor::get_device(index));

@@ -1,7 +1,8 @@
 // Keeps the library's own housekeeping from waiting for a kernel.
 //
 // Freeing, unpinning and unmapping wait until the whole GPU is idle. A running kernel may be waiting for something that
-// the freeing thread has yet to launch, so those calls are put off until the library's streams have nothing to do.
+// the freeing thread has yet to launch, so those calls are put off until the library's streams have nothing to do
+// and its launches on other streams have ended.
 #pragma once
 
 #include <algorithm>
@@ -41,6 +42,18 @@ class traffic {
     return found == streams_.end() ? std::nullopt : std::optional(found->second);
   }
 
+  /// Follows a launch on a stream that the user made. An event stands in for the stream, which may soon be destroyed.
+  void mark(vendor::stream on, int index) {
+    if (being_captured(on)) return;
+    const std::scoped_lock lock(mutex_);
+    const auto [place, fresh] = marks_.try_emplace({index, on});
+    if (fresh && !worked(vendor::create(place->second))) {
+      marks_.erase(place);
+    } else {
+      worked(vendor::record(place->second, on));
+    }
+  }
+
   /// Held during a launch, so that none slips in between a sweep's look and its wait.
   [[nodiscard]] std::shared_lock<std::shared_mutex> admit() { return std::shared_lock(gate_); }
 
@@ -66,9 +79,9 @@ class traffic {
     sweep();
   }
 
-  /// Drops what was put off, unless one of the library's streams is busy.
+  /// Drops what was put off, unless a kernel may be running. During unwinding, one that the library cannot see may be.
   void sweep() noexcept {
-    if (dropping || !anything_pending()) return;
+    if (dropping || std::uncaught_exceptions() != 0 || !anything_pending()) return;
     const std::unique_lock alone(gate_, std::try_to_lock);
     if (!alone || !all_idle()) return;
     while (drop(ending::is_quick) || drop(ending::waits_for_device)) {
@@ -92,13 +105,12 @@ class traffic {
     return !batch.empty();
   }
 
-  /// Whether `on` has no work, and is not being captured.
-  static bool idle(vendor::stream on) {
+  static bool being_captured(vendor::stream on) {
     bool capturing = false;
-    if (worked(vendor::is_capturing(capturing, on)) && capturing) return false;
-    const vendor::code state = vendor::query(on);
-    return worked(state) || state != vendor::not_ready;
+    return !worked(vendor::is_capturing(capturing, on)) || capturing;
   }
+
+  static bool idle(vendor::stream on) { return !being_captured(on) && ended(vendor::query(on)); }
 
  private:
   struct item {
@@ -114,12 +126,20 @@ class traffic {
     return !pending_.empty();
   }
 
+  static bool ended(vendor::code state) { return worked(state) || state != vendor::not_ready; }
+
   bool all_idle() noexcept try {
     const std::scoped_lock lock(mutex_);
-    return std::all_of(streams_.begin(), streams_.end(), [](const auto& entry) {
-      const on_device here(entry.second);
-      return idle(entry.first);
+    std::erase_if(marks_, [](const auto& mark) {
+      const on_device here(mark.first.first);
+      if (!ended(vendor::query(mark.second))) return false;
+      worked(vendor::destroy(mark.second));
+      return true;
     });
+    return marks_.empty() && std::all_of(streams_.begin(), streams_.end(), [](const auto& entry) {
+             const on_device here(entry.second);
+             return idle(entry.first);
+           });
   } catch (const std::exception&) {
     return false;
   }
@@ -134,6 +154,7 @@ class traffic {
   std::shared_mutex gate_;
   std::mutex mutex_;
   std::map<vendor::stream, int> streams_;
+  std::map<std::pair<int, vendor::stream>, vendor::event> marks_;
   std::map<int, vendor::stream> errands_;
   std::vector<item> pending_;
 };

@@ -20,6 +20,7 @@ namespace warpweft::inline WARPWEFT_ABI::detail::platform::vendor {
 
 using code = hipError_t;
 using stream = hipStream_t;
+using event = hipEvent_t;
 using ipc_handle = hipIpcMemHandle_t;
 using kernel_facts = hipFuncAttributes;
 using device_facts = hipDeviceProp_t;
@@ -155,6 +156,10 @@ inline code priorities(int& least, int& greatest) { return hipDeviceGetStreamPri
 inline code destroy(stream on) { return hipStreamDestroy(on); }
 inline code synchronize(stream on) { return hipStreamSynchronize(on); }
 inline code query(stream on) { return hipStreamQuery(on); }
+inline code create(event& made) { return hipEventCreateWithFlags(&made, hipEventDisableTiming); }
+inline code record(event mark, stream on) { return hipEventRecord(mark, on); }
+inline code query(event mark) { return hipEventQuery(mark); }
+inline code destroy(event mark) { return hipEventDestroy(mark); }
 inline code exchange_capture_mode(capture_mode& mode) { return hipThreadExchangeStreamCaptureMode(&mode); }
 inline code fill(stream on, void* data, int byte, std::size_t bytes) { return hipMemsetAsync(data, byte, bytes, on); }
 inline code get_facts(kernel_facts& facts, const void* kernel) { return hipFuncGetAttributes(&facts, kernel); }
