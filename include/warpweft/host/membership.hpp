@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <numeric>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -20,6 +21,12 @@ struct open_worlds {
   std::mutex mutex;
   std::vector<std::weak_ptr<world_core>> cores;
   bool hooked = false;
+  std::vector<std::shared_ptr<world_core>> inherited;  // from before a fork, and never destroyed
+
+  void keep(std::shared_ptr<world_core> core) {
+    const std::scoped_lock lock(mutex);
+    inherited.push_back(std::move(core));
+  }
 };
 [[gnu::visibility("default")]] inline constinit platform::per_process<open_worlds> worlds_to_close;
 
@@ -28,10 +35,18 @@ struct open_worlds {
   std::unique_lock lock(open.mutex);
   const std::vector<std::weak_ptr<world_core>> cores = std::exchange(open.cores, {});
   lock.unlock();
+  std::vector<std::thread> closers;  // side by side, since several may be ranks of one job, and linger for each other
   for (const auto& each : cores) {
-    // Several may be ranks of one job, which would linger for each other.
-    if (const std::shared_ptr<world_core> core = each.lock()) core->close(false, cores.size() == 1);
+    const auto close = [core = each.lock()] {
+      if (core) core->close(false);
+    };
+    try {
+      closers.emplace_back(close);
+    } catch (const std::exception&) {
+      close();
+    }
   }
+  for (std::thread& each : closers) each.join();
 }
 
 class membership {
@@ -40,7 +55,10 @@ class membership {
   [[gnu::cold]] membership(std::shared_ptr<job> joined, settings chosen, const tuning& tuned) {
     // The last owner hands the memory to the platform, which keeps it while kernels may still use it.
     auto made = std::make_shared<world_core>(std::move(joined), std::move(chosen), tuned);
-    core_ = std::shared_ptr<world_core>(made.get(), [made](world_core*) mutable { platform::retire(std::move(made)); });
+    core_ = std::shared_ptr<world_core>(made.get(), [made](world_core*) mutable {
+      if (made->is_inherited()) return worlds_to_close.get().keep(std::move(made));
+      platform::retire(std::move(made));
+    });
 
     open_worlds& open = worlds_to_close.get();
     const std::scoped_lock lock(open.mutex);

@@ -106,13 +106,14 @@ class world {
 
  private:
   friend detail::owner_access;
-  explicit world(detail::membership joined)
-      : inside_(std::move(joined)), all_(detail::make_world_team(inside_.core())) {}
+  explicit world(detail::membership joined) : inside_(std::move(joined)) {
+    all_ = detail::make_world_team(inside_.core());
+  }
 
   [[nodiscard]] detail::world_core& core() const { return *inside_.core(); }
 
-  detail::membership inside_;
   team all_;
+  detail::membership inside_;  // it goes first, and ends the waits of kernels that freeing the rest could wait for
 };
 
 namespace detail {

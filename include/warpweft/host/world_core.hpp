@@ -1,6 +1,8 @@
 // What a world is made of. Its owners share it, so that they can be destroyed in any order.
 #pragma once
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -105,7 +107,10 @@ class world_core {
   /// Completes this rank's outstanding operations, then does as `check`.
   void quiet(const char* call) const {
     proxy_->relay_fault();
-    if (const std::optional<std::string> missing = proxy_->quiet(config_.timeout)) time_out(call, *missing);
+    if (const std::optional<std::string> missing = proxy_->quiet(config_.timeout)) {
+      control_->fail(status::timeout, text("%s on rank %d: timed out after %g s (WARPWEFT_TIMEOUT) waiting for %s",
+                                           call, control_->rank(), seconds(config_.timeout), missing->c_str()));
+    }
     check();
   }
 
@@ -118,7 +123,7 @@ class world_core {
   /// (all of `group`)
   void release_window(const rank_group& group, window_record* window) {
     constexpr const char* call = "release";
-    if (!await_kernels(config_.timeout)) time_out(call, "the kernels that were launched before it");
+    await_kernels();
     quiet(call);
     try {
       store_->release(meeting(*control_, group, call), window);
@@ -128,16 +133,22 @@ class world_core {
     }
   }
 
-  /// The goodbye. Afterwards only the memory remains. Without `linger` it does not wait for other ranks.
-  [[gnu::cold]] void close(bool unwinding, bool linger = true) noexcept {
+  /// A forked child has a copy of the world, but none of its threads. It shares the memory and the sockets with its
+  /// parent, so it must neither end nor destroy that copy.
+  [[nodiscard]] bool is_inherited() const { return ::getpid() != process_; }
+
+  /// The goodbye. Afterwards only the memory remains.
+  [[gnu::cold]] void close(bool unwinding) noexcept {
+    if (is_inherited()) return;
     const std::scoped_lock lock(closing_);
     if (closed_.load()) return;
     proxy_->relay_fault();
-    if (!unwinding && linger && !control_->first_failure()) {
+    if (!unwinding && !control_->first_failure()) {
       (void)proxy_->quiet(std::min({config_.timeout, config_.peer_timeout, duration(std::chrono::seconds(10))}));
       proxy_->relay_fault();
     }
-    if (linger) leave(unwinding);
+    proxy_->prepare_to_leave();
+    leave(unwinding);
     closed_.store(true);
     proxy_->stop();
     try {
@@ -226,23 +237,14 @@ class world_core {
     handle_.observed = journal_.has_value();
   }
 
-  /// Whether the kernels that this process has launched so far end within `limit`.
-  [[nodiscard]] static bool await_kernels(duration limit) {
+  /// Waits for the kernels that this process has launched so far. Their length has no limit, but each wait in them has.
+  static void await_kernels() {
     const kernel_watch earlier;
     platform::finish_retiring();
-    const steady_clock::time_point deadline = deadline_after(limit);
-    while (!earlier.ended()) {
-      if (steady_clock::now() > deadline) return false;
-      std::this_thread::sleep_for(std::chrono::microseconds(100));
-    }
-    return true;
+    while (!earlier.ended()) std::this_thread::sleep_for(std::chrono::microseconds(100));
   }
 
-  [[gnu::cold]] void time_out(const char* call, const std::string& subject) const {
-    control_->fail(status::timeout, text("%s on rank %d: timed out after %g s (WARPWEFT_TIMEOUT) waiting for %s", call,
-                                         control_->rank(), seconds(config_.timeout), subject.c_str()));
-  }
-
+  pid_t process_ = ::getpid();
   std::shared_ptr<job> control_;
   settings config_;
   tuning tuned_;

@@ -41,7 +41,7 @@ class channel {
   /// Returns whether the ring moved on.
   bool serve(haste how) {
     const std::uint64_t before = position_;
-    out_.answer_requests();
+    out_.pay_debts();
     if (begin_quiet()) drain();
     begin_quiet();
     out_.send(stalled() ? haste::all_frames : how);

@@ -115,7 +115,7 @@ class driver {
     }
   }
 
-  /// Returns whether `wake` ended it.
+  /// Returns whether `wake` or the network ended it. A provider may serve a peer's RMA with no completion to show.
   bool sleep(duration span, bool watch_network) {
     std::array<pollfd, max_rails + 1> watched{};
     nfds_t count = 0;
@@ -133,10 +133,11 @@ class driver {
     }
     const timespec limit{0, static_cast<long>(span.count())};
     asleep_.store(true, std::memory_order_relaxed);
-    ::ppoll(watched.data(), count, &limit, nullptr);
+    const int ready = ::ppoll(watched.data(), count, &limit, nullptr);
     asleep_.store(false, std::memory_order_relaxed);
     std::uint64_t rings = 0;
-    return watched[0].revents != 0 && ::read(bell_.get(), &rings, sizeof rings) > 0;
+    [[maybe_unused]] const ssize_t taken = watched[0].revents == 0 ? 0 : ::read(bell_.get(), &rings, sizeof rings);
+    return ready > 0;
   }
 
   std::vector<engine*> engines_;

@@ -59,6 +59,16 @@ class engine {
     port_.endpoint().shut();
   }
 
+  /// Acknowledges all that has arrived and will arrive, so that a peer's quiet can end after this rank has gone.
+  [[gnu::cold]] void prepare_to_leave() {
+    port_.leaving = true;
+    for (const auto& queue : channels_) {
+      for (const auto& each : queue->links().all()) {
+        if (each->told != each->in.expected() && !port_.control.has_left(each->peer)) queue->out().owe_ack(*each);
+      }
+    }
+  }
+
   /// Does all that can be done now. Returns whether anything happened.
   bool progress() {
     if (halted_) return false;

@@ -130,7 +130,7 @@ class inbox {
     if (const char* flaw = check_records(body, port_.windows, to)) return flaw;
     apply_records(body, port_.windows, to);
     on.in.advance();
-    if (wire::read<wire::header>(frame.data()).has(wire::header::wants_ack)) to.via.out().owe_ack(on);
+    if (port_.leaving || wire::read<wire::header>(frame.data()).has(wire::header::wants_ack)) to.via.out().owe_ack(on);
     return nullptr;
   }
 

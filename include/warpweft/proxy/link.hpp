@@ -39,7 +39,10 @@ struct link {
   bool dirty = false;   // it has been used since the last quiet began
   bool broken = false;  // the provider reported an error
 
-  std::uint64_t fence_mark = 0;  // RMA waits until this has landed
+  std::uint32_t told = wire::first_sequence;  // the last acknowledgement sent
+  std::uint32_t buffers = 0;                  // of the channel's frames
+  std::uint32_t answering = 0;                // writes in flight for the peer's gets
+  std::uint64_t fence_mark = 0;               // RMA waits until this has landed
   std::uint64_t quiet_mark = 0;
   std::uint32_t undelivered = 0;  // writes that await their delivery completion
   std::uint64_t reading = 0;      // bytes in reads that have not completed

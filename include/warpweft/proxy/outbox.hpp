@@ -121,10 +121,12 @@ class outbox {
 
   [[nodiscard]] bool idle() const { return active_.empty(); }
 
-  /// Answers go before the channel's own next operations, so that its bulk cannot starve them.
-  void answer_requests() {
+  /// Answers and requests for acknowledgement get their buffers before the channel's next operations, which could
+  /// otherwise starve them.
+  void pay_debts() {
     for (link* each : active_) {
       while (each->answers_owed() != 0 && send_answer(*each, each->answers[each->first_answer])) ++each->first_answer;
+      if (each->wants_ack && each->open == nullptr) open_frame(*each);
     }
   }
 
@@ -145,7 +147,8 @@ class outbox {
   /// The provider has done with one of this outbox's operations.
   void complete(operation& done) {
     if (done.what == purpose::ack) done.on->acking = false;
-    if (done.what == purpose::answer) write_ended(*done.on);
+    if (done.what == purpose::answer) answer_ended(*done.on);
+    if (done.what == purpose::frame) --done.on->buffers;
     (done.what == purpose::frame ? frames_ : small_).give_back(done);
   }
 
@@ -153,6 +156,11 @@ class outbox {
   static constexpr std::size_t small_operations = 64;
   static constexpr std::size_t bulk_bytes = 64 << 10;
   static constexpr std::size_t least_charge = 4 << 10;
+
+  void answer_ended(link& on) const {
+    write_ended(on);
+    --on.answering;
+  }
 
   void activate(link& on) {
     if (!std::exchange(on.active, true)) active_.push_back(&on);
@@ -166,9 +174,10 @@ class outbox {
   /// Sends the open frame, if there is one, and starts another.
   [[gnu::noinline]] bool open_frame(link& to) {
     if (to.broken || (to.open != nullptr && !seal(to)) || !to.out.may_number()) return false;
-    to.open = frames_.next(purpose::frame, to);
+    to.open = to.buffers < link_buffers ? frames_.next(purpose::frame, to) : nullptr;
     if (to.open == nullptr) return false;
     frames_.take();
+    ++to.buffers;
     to.cursor = to.open->buffer + sizeof(wire::header);
     to.limit = to.open->buffer + port_.plan.frame_bytes;
     activate(to);
@@ -197,6 +206,7 @@ class outbox {
       return false;
     }
     to.owes_ack = false;  // every header carries one
+    to.told = head.ack;
     return true;
   }
 
@@ -246,7 +256,7 @@ class outbox {
 
   /// A get on a provider that cannot read.
   bool write_back(link& to, const window_route& window, const answer& owed) {
-    operation* op = small_.next(purpose::answer, to);
+    operation* op = to.answering < link_buffers ? small_.next(purpose::answer, to) : nullptr;
     if (op == nullptr) return false;
     const fabric::endpoint::transfer what{to.peer,
                                           window.data + owed.asked.offset(),
@@ -259,6 +269,7 @@ class outbox {
       return false;
     }
     small_.take();
+    ++to.answering;
     return true;
   }
 

@@ -80,6 +80,7 @@ class port {
   const std::uint64_t token;
   const std::size_t rail;
   counters count;
+  bool leaving = false;  // every frame is acknowledged unasked, because its sender may ask too late
 
   /// What `carve(bytes)` takes from the constructor's `buffer_bytes`.
   static constexpr std::size_t footprint(std::size_t bytes) { return (bytes + line - 1) / line * line; }

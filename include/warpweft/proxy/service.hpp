@@ -72,6 +72,12 @@ class service {
     rails_.halt();
   }
 
+  [[gnu::cold]] void prepare_to_leave() {
+    const rail_set::lock held = rails_.hold();
+    for (const auto& each : rails_.engines()) each->prepare_to_leave();
+    wake();
+  }
+
   /// Makes a kernel's fault the job's failure.
   void relay_fault() const {
     const fault_record& record = setup_.shared->fault;
@@ -107,7 +113,7 @@ class service {
 
  private:
   static rail_set make_rails(job& control, fabric::rail_list opened, const service_setup& setup) {
-    strategy plan = strategy_for(opened[0]->traits());
+    strategy plan = strategy_for(opened[0]->traits(), static_cast<std::size_t>(control.size()));
     if (setup.skip_ordering) plan.order = ordering::by_network;
     setup.log(log_level::info, "signals stay behind their data by %s; up to %zu bytes travel in frames",
               name_of(plan.order), plan.eager_bytes);

@@ -21,6 +21,9 @@ constexpr const char* name_of(ordering how) {
   return how == ordering::by_network ? "the network" : how == ordering::by_counting ? "counting" : "awaiting delivery";
 }
 
+/// The most of a channel's buffers that one link may hold, so that a peer that has stopped leaves some for the others.
+inline constexpr std::size_t link_buffers = 16;
+
 struct strategy {
   ordering order;
   bool write;
@@ -32,7 +35,7 @@ struct strategy {
   std::size_t receives;
 };
 
-inline strategy strategy_for(const fabric::profile& can) {
+inline strategy strategy_for(const fabric::profile& can, std::size_t ranks) {
   // Where the CPU moves the bytes anyway, two more copies of 32 KiB cost less than a second system call.
   const std::size_t frame = std::min<std::size_t>(can.max_message, can.software ? (64 << 10) + 256 : 8 << 10) / 8 * 8;
   const std::size_t room = frame - sizeof(wire::header) - sizeof(wire::record);
@@ -46,7 +49,7 @@ inline strategy strategy_for(const fabric::profile& can) {
       .frame_bytes = frame,
       .eager_bytes = std::min<std::size_t>(room, can.software ? 32 << 10 : 1 << 10),
       .piece_bytes = std::min<std::size_t>(can.max_rma, wire::max_piece),
-      .frames = can.software ? 16U : 64U,
+      .frames = std::min<std::size_t>(2 * link_buffers + ranks, can.software ? 128 : 256),  // an open one for each peer
       .receives = std::clamp<std::size_t>(can.receive_depth, 1, can.software ? 16 : 256),
   };
 }
