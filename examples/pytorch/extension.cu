@@ -1,0 +1,2 @@
+// PyTorch gives files with this suffix to nvcc or hipcc.
+#include "extension.cpp"
