@@ -3,8 +3,7 @@ set(providers "${PROJECT_BINARY_DIR}/providers")
 warpweft_add_program(uet-fi HOST_ONLY TYPE MODULE SOURCES uet/provider.cpp OPTIMIZE -O1)
 set_target_properties(uet-fi PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${providers}" CXX_VISIBILITY_PRESET hidden)
 
-warpweft_add_test(fabric_test HOST_ONLY NO_CASES OPTIMIZE -O0
-  SOURCES endpoint_test.cpp info_test.cpp nics_test.cpp rails_test.cpp uet_test.cpp)
+warpweft_add_test(fabric_test HOST_ONLY NO_CASES OPTIMIZE -O0 SOURCES fabric_test.cpp)
 target_include_directories(fabric_test PRIVATE "${PROJECT_SOURCE_DIR}/tools")
 add_dependencies(fabric_test uet-fi)
 if(NOT WARPWEFT_BACKEND STREQUAL "cpu")
@@ -13,7 +12,7 @@ if(NOT WARPWEFT_BACKEND STREQUAL "cpu")
 endif()
 
 # Loading libfabric takes a fifth of a second, so cases share a process.
-foreach(tag info nics rails uet)
+foreach(tag bare info nics rails uet)
   warpweft_add_run("fabric: ${tag}" COMMAND fabric_test "[${tag}]" LABELS libfabric
     ENVIRONMENT "FI_PROVIDER_PATH=${providers}")
 endforeach()
@@ -62,8 +61,6 @@ add_conformance("UET full" ${model}=full WARPWEFT_PROGRESS=thread)
 add_conformance("UET full-cq, two rails" ${model}=full-cq ${processes} WARPWEFT_INTERFACE=uet0,uet1)
 add_conformance("UET hmem, two rails" ${model}=hmem ${device} WARPWEFT_INTERFACE=uet0,uet1)
 add_conformance("UET hmem-cq" ${model}=hmem-cq ${device})
-add_conformance("UET base-cq, round trips" FILTER "[round_trips]" ${model}=base-cq)
-add_conformance("UET base, round trips" FILTER "[round_trips]" ${model}=base)
 
 # These pass only if the suite finds a wrong byte. A crash or a time-out is not enough.
 function(add_broken_conformance name)

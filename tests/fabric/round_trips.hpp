@@ -12,10 +12,10 @@ namespace suite {
 
 // While the target's proxy is paused, nothing can come back from it. Whatever the sender posts meanwhile has
 // therefore waited for no round trip. Without CQ data the signal must wait, which shows that the count can tell.
-WW_SCENARIO("with CQ data, a put_signal is one write and one frame, and awaits no reply", "[.][round_trips]",
+WW_SCENARIO("with CQ data, a put_signal is one write and one frame, and awaits no reply", "[round_trips]",
             .own_world = true) {
   const char* profile = std::getenv("WW_TEST_UET");
-  if (profile == nullptr) skip("WW_TEST_UET is not set");
+  if (profile == nullptr) skip("it is for the model of Ultra Ethernet");
   const bool has_cq_data = std::string_view(profile).ends_with("-cq");
   constexpr std::size_t bytes = 30000;  // too long for a frame, and short enough for one write
   const auto inbox = world.allocate<byte>(bytes);

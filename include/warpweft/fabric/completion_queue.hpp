@@ -17,7 +17,7 @@ class completion_queue {
     attributes.size = in.info().tx_attr->size + in.info().rx_attr->size + room_for_arrivals;
     attributes.format = FI_CQ_FORMAT_DATA;
     attributes.wait_obj = FI_WAIT_FD;
-    fid* waitable = known.stale_wakeups ? use_wait_set(attributes) : nullptr;
+    fid* waitable = known.stale_wakeups && fi_version() < FI_VERSION(2, 0) ? use_wait_set(attributes) : nullptr;
     fid_cq* opened = nullptr;
     if (known.free_waiting && fi_cq_open(in.get(), &attributes, &opened, nullptr) == 0) {
       if (fi_control(waitable != nullptr ? waitable : &opened->fid, FI_GETWAIT, &descriptor_) != 0) descriptor_ = -1;

@@ -122,16 +122,7 @@ class endpoint {
   /// Makes progress, and fills the front of `out`. Every posted operation gives exactly one completion.
   std::size_t poll(std::span<completion> out) {
     if (out.empty()) return 0;
-    if (held_) [[unlikely]] {
-      const ssize_t code = issue(*held_, 0);
-      if (code != -FI_EAGAIN) {
-        context* op = std::exchange(held_, std::nullopt)->what.op;
-        if (outcome(code) == posted::failed) {
-          out[0] = {op, false, 0, 0, last_error_};
-          return 1;
-        }
-      }
-    }
+    if ((held_ || !parked_.empty()) && !issue_kept(out[0])) return 1;
     const ssize_t count = fi_cq_read(queue_.get(), entries_.data(), std::min(out.size(), entries_.size()));
     if (count < 0) return count == -FI_EAGAIN ? 0 : read_error(count, out[0]);
     for (std::size_t i = 0; i < static_cast<std::size_t>(count); ++i) {
@@ -147,7 +138,7 @@ class endpoint {
   [[nodiscard]] int wait_descriptor() const { return queue_.descriptor(); }
 
   /// True if poll(2) on `wait_descriptor` will see the next event.
-  bool may_sleep() { return !held_ && queue_.may_sleep(); }
+  bool may_sleep() { return !held_ && parked_.empty() && queue_.may_sleep(); }
 
   [[nodiscard]] std::string last_error() const { return describe(last_error_); }
   static std::string describe(int error) { return fi_strerror(error); }
@@ -157,6 +148,7 @@ class endpoint {
     if (!endpoint_) return;
     const std::scoped_lock lock(setup_mutex());
     held_.reset();
+    parked_.clear();
     fid* closing = &endpoint_.release()->fid;
     if (fi_close(closing) != -FI_EBUSY) return;
     domain_->remove_all();  // some providers want the regions that are bound to an endpoint closed before it
@@ -218,15 +210,30 @@ class endpoint {
   /// operation of a batch is kept here until the next post shows that it was not the last, or `poll` that it was.
   posted post(const operation& next, bool more) {
     if (!batches_) return outcome(issue(next, 0));
-    if (held_) {
-      if (issue(*held_, FI_MORE) != 0) return posted::again;  // `poll` retries it, and reports a failure
-      held_.reset();
-      if (!more && issue(next, 0) == 0) return posted::yes;
-    } else if (!more) {
-      return outcome(issue(next, 0));
+    const auto is_same_peer = [&](const operation& kept) { return kept.what.peer == next.what.peer; };
+    if (std::any_of(parked_.begin(), parked_.end(), is_same_peer)) return posted::again;
+    if (held_ && issue(*held_, FI_MORE) != 0) [[unlikely]] {  // a post that fails ends the NIC's batch too
+      parked_.push_back(*std::exchange(held_, std::nullopt));
+      if (is_same_peer(parked_.back())) return posted::again;
     }
+    held_.reset();
+    if (!more) return outcome(issue(next, 0));
     held_ = next;
     return posted::yes;
+  }
+
+  /// Ends the batch, and retries what is parked. False if an operation failed, which `failure` then completes.
+  bool issue_kept(completion& failure) {
+    if (held_) parked_.push_back(*std::exchange(held_, std::nullopt));
+    for (std::size_t i = parked_.size(); i-- > 0;) {
+      const posted result = outcome(issue(parked_[i], 0));
+      if (result == posted::again) continue;
+      failure = {parked_[i].what.op, false, 0, 0, last_error_};
+      parked_[i] = parked_.back();
+      parked_.pop_back();
+      if (result == posted::failed) return false;
+    }
+    return true;
   }
 
   ssize_t issue(const operation& next, std::uint64_t more) {
@@ -278,6 +285,7 @@ class endpoint {
   bool batches_;
   int last_error_ = 0;
   std::optional<operation> held_;
+  std::vector<operation> parked_;  // held, then refused. Each bars its own peer, to keep the order, and no other
   std::array<fi_cq_data_entry, poll_batch> entries_{};
 };
 

@@ -41,7 +41,7 @@ struct quirks {
   bool sockets = false;         // it listens on an IP address, and may spend a descriptor on each peer
   bool free_ordering = false;   // asking for send-after-write costs nothing. On Ultra Ethernet it costs spraying
   bool free_waiting = false;    // a wait descriptor sees every event, and does not slow polling
-  bool stale_wakeups = false;   // its fi_trywait does nothing, so that descriptor would stay readable for ever
+  bool stale_wakeups = false;   // in libfabric 1.x its fi_trywait may leave that descriptor readable for ever
   bool one_host = false;        // it reaches no other host
   bool false_delivery = false;  // FI_DELIVERY_COMPLETE only means "transmitted"
   bool no_batching = false;     // it gains nothing from FI_MORE
@@ -57,7 +57,7 @@ inline quirks quirks_of(std::string_view provider) {
                   .sockets = true,
                   .free_ordering = true,
                   .free_waiting = true,
-                  .stale_wakeups = name == "net"};
+                  .stale_wakeups = name.find(';') == std::string_view::npos};
   };
   static constexpr std::array table{
       quirks{.provider = "verbs;ofi_rxm",

@@ -16,6 +16,7 @@ namespace uet {
 inline constexpr std::size_t max_transfer = 40000;  // not a power of two, so that splitting leaves remainders
 inline constexpr std::size_t max_regions = 8;
 inline constexpr std::size_t transmit_depth = 64;
+inline constexpr std::size_t peer_depth = 24;  // so a silent peer means -FI_EAGAIN for ever, for that peer alone
 inline constexpr std::size_t receive_depth = 128;
 inline constexpr std::size_t job_id_bytes = 3;
 

@@ -50,7 +50,9 @@ class nic {
   ssize_t post(const work& next) {
     demand(next.local.iov_len <= max_transfer, "no operation may be longer than max_msg_size");
     const local_buffer buffer = resolve(next.local, next.descriptor, access_for(next.kind));
-    if (operations_.size() == transmit_depth || dice_.one_in(refusal_odds)) {
+    const auto to_peer =
+        std::ranges::count_if(operations_, [&](const auto& each) { return each.second.to == next.to; });
+    if (operations_.size() == transmit_depth || std::cmp_equal(to_peer, peer_depth) || dice_.one_in(refusal_odds)) {
       release_batch();  // as fi_msg(3) requires when a post fails
       return -FI_EAGAIN;
     }

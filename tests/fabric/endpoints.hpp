@@ -1,4 +1,6 @@
 // Endpoints on the provider that WW_TEST_PROVIDER names. A case's second tag is what it needs of that provider.
+#pragma once
+
 #include <poll.h>
 
 #include <algorithm>

@@ -1,10 +1,12 @@
 // What warpweft-info makes of made-up machines and measurements. info.cmake runs the program itself.
+#pragma once
+
 #include "info/hardware.hpp"
 #include "info/matrix.hpp"
 #include "machine.hpp"
 #include "support/catch.hpp"
 
-namespace {
+namespace info_cases {
 
 using Catch::Matchers::ContainsSubstring;
 
@@ -31,8 +33,6 @@ struct thor2_host : machine {
     return all;
   }
 };
-
-}  // namespace
 
 TEST_CASE("each GPU is listed with the NIC that its rank would take", "[info]") {
   const thor2_host host("bnxt_re3");
@@ -71,3 +71,5 @@ TEST_CASE("a link is slow only beside others on its own route", "[info]") {
 TEST_CASE("names are escaped in JSON", "[info]") {
   CHECK(info::word("a\"b\\c\n").json == R"("a\u0022b\u005cc\u000a")");
 }
+
+}  // namespace info_cases

@@ -1,4 +1,6 @@
 // Which NICs a rank takes, and where its proxy runs, on made-up machines.
+#pragma once
+
 #include <thread>
 
 #include <warpweft/fabric/survey.hpp>
@@ -6,7 +8,7 @@
 #include "machine.hpp"
 #include "support/catch.hpp"
 
-namespace {
+namespace nics_cases {
 
 namespace fabric = warpweft::detail::fabric;
 using names = std::vector<std::string>;
@@ -42,15 +44,13 @@ struct server : machine {
   std::vector<fabric::nic> nics;
 };
 
-cpu_set_t cpus(std::initializer_list<std::size_t> members) {
+inline cpu_set_t cpus(std::initializer_list<std::size_t> members) {
   cpu_set_t set{};
   for (const std::size_t cpu : members) CPU_SET(cpu, &set);
   return set;
 }
 
-bool same(const cpu_set_t& a, const cpu_set_t& b) { return CPU_EQUAL(&a, &b); }
-
-}  // namespace
+inline bool same(const cpu_set_t& a, const cpu_set_t& b) { return CPU_EQUAL(&a, &b); }
 
 TEST_CASE("with 8 GPUs and 8 NICs, each rank takes the NIC on its own switch", "[nics]") {
   server host;
@@ -162,3 +162,5 @@ TEST_CASE("a proxy runs on its NIC's NUMA node, within the CPUs that it is allow
   }).join();
   CHECK(same(pinned, cpus({here})));
 }
+
+}  // namespace nics_cases

@@ -1,4 +1,6 @@
 // The model of Ultra Ethernet is as hostile as it claims. Otherwise passing on it would mean nothing.
+#pragma once
+
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -6,11 +8,11 @@
 
 #include "network.hpp"
 
-namespace {
+namespace uet_cases {
 
 using Catch::Matchers::ContainsSubstring;
 
-void on_uet(fabric::request& wanted) {
+inline void on_uet(fabric::request& wanted) {
   wanted.provider = "uet";
   wanted.auth_key = {1, 2, 3};
   wanted.interfaces = {"uet0"};
@@ -18,7 +20,8 @@ void on_uet(fabric::request& wanted) {
 }
 
 /// What the model says as it ends a process that does `misuse` with a transfer that is otherwise right.
-std::string complaint(const std::function<void(network&, fabric::endpoint&, fabric::endpoint::transfer)>& misuse) {
+inline std::string complaint(
+    const std::function<void(network&, fabric::endpoint&, fabric::endpoint::transfer)>& misuse) {
   network net(1, on_uet);
   int ending = 0;
   std::string said = standard_error_of([&] {
@@ -36,11 +39,9 @@ std::string complaint(const std::function<void(network&, fabric::endpoint&, fabr
   return said;
 }
 
-void write(network& net, const fabric::endpoint::transfer& what) {
+inline void write(network& net, const fabric::endpoint::transfer& what) {
   net.post([&] { return net.at(0).link->write(what, std::nullopt, false, false); });
 }
-
-}  // namespace
 
 TEST_CASE("the model refuses posts, tears writes, and lets messages overtake them", "[uet]") {
   const variable profile("WW_TEST_UET", "base-cq");
@@ -68,6 +69,24 @@ TEST_CASE("the model refuses posts, tears writes, and lets messages overtake the
     });
     return refused && torn && overtaken;
   }));
+}
+
+TEST_CASE("a batch for a silent peer holds up no other peer, and goes on when that one wakes", "[uet]") {
+  const variable profile("WW_TEST_UET", "base");
+  network net(3, on_uet);
+  station& from = net.at(0);
+  const auto write_to = [&](int peer) { return from.link->write(net.put(from, peer, 64), std::nullopt, true, true); };
+  std::array<fabric::completion, 1> done{};
+  std::size_t taken = 0;
+  for (int attempt = 0; attempt < 1000; ++attempt) {
+    if (write_to(1) == fabric::posted::yes) ++taken;
+    REQUIRE(from.link->poll(done) == 0);
+  }
+  CHECK(taken == 25);  // the model's 24, and the one that the endpoint keeps
+  REQUIRE(write_to(2) == fabric::posted::yes);
+  REQUIRE(eventually([&] { return net.at(2).link->poll(done), from.link->poll(done) == 1; }));
+  CHECK(net.at(2).holds(from, 64));
+  net.await([&] { return from.seen.size() == taken; });
 }
 
 TEST_CASE("the model has eight regions, and the error names that limit", "[uet]") {
@@ -164,3 +183,5 @@ TEST_CASE("the model ends a caller that breaks libfabric's contract", "[uet]") {
              }),
              ContainsSubstring("must stay open"));
 }
+
+}  // namespace uet_cases

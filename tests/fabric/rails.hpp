@@ -1,37 +1,37 @@
 // How ranks agree on a provider, and what they say when they cannot. The model of Ultra Ethernet plays the RDMA NIC.
+#pragma once
+
 #include <sys/resource.h>
 
 #include "ranks.hpp"
 #include "support/catch.hpp"
 
-namespace {
+namespace rails_cases {
 
 using Catch::Matchers::ContainsSubstring;
 
-void on_uet(fabric::request& wanted) {
+inline void on_uet(fabric::request& wanted) {
   wanted.provider = "UET";
   wanted.auth_key = {1, 2, 3};
 }
 
-void all_fail(const std::vector<opened>& ranks, ww::status status, std::initializer_list<const char*> words) {
+inline void all_fail(const std::vector<opened>& ranks, ww::status status, std::initializer_list<const char*> words) {
   for (const opened& rank : ranks) {
     CHECK(rank.status == status);
     for (const char* word : words) CHECK_THAT(rank.message, ContainsSubstring(word));
   }
 }
 
-const fabric::profile& traits_of(const opened& rank) {
+inline const fabric::profile& traits_of(const opened& rank) {
   REQUIRE(rank.message == "");
   return rank.rails.at(0)->traits();
 }
 
-fabric::negotiated negotiate(const fabric::request& wanted) {
+inline fabric::negotiated first_nic(const fabric::request& wanted) {
   const std::array<fabric::location, 1> gpu{};
   const std::vector<fabric::transport> usable = fabric::survey(wanted, gpu, 0);
   return fabric::negotiate(*usable.at(0).entries.at(usable[0].chosen.at(0)), wanted);
 }
-
-}  // namespace
 
 TEST_CASE("tcp means the native provider, on loopback when the job is on one host", "[rails]") {
   for (const opened& rank : open_ranks(2)) {
@@ -141,15 +141,15 @@ TEST_CASE("the traffic class and the JobID reach the provider", "[rails]") {
   fabric::request wanted;
   on_uet(wanted);
   wanted.traffic_class = 26;
-  const fabric::info_ptr info = negotiate(wanted).info;
+  const fabric::info_ptr info = first_nic(wanted).info;
   CHECK(info->tx_attr->tclass == fi_tc_dscp_set(26));
   CHECK(info->domain_attr->tclass == fi_tc_dscp_set(26));
   CHECK(std::vector(info->ep_attr->auth_key, info->ep_attr->auth_key + info->ep_attr->auth_key_size) ==
         wanted.auth_key);
   wanted.traffic_class = FI_TC_LOW_LATENCY;
-  CHECK(negotiate(wanted).info->tx_attr->tclass == FI_TC_LOW_LATENCY);
+  CHECK(first_nic(wanted).info->tx_attr->tclass == FI_TC_LOW_LATENCY);
   wanted.traffic_class = 64;
-  CHECK_THROWS_WITH(negotiate(wanted), ContainsSubstring("traffic class 64"));
+  CHECK_THROWS_WITH(first_nic(wanted), ContainsSubstring("traffic class 64"));
 }
 
 TEST_CASE("a provider that takes no traffic class or JobID says so", "[rails]") {
@@ -183,7 +183,7 @@ TEST_CASE("ranks that met over IPv6 talk over IPv6", "[rails]") {
   fabric::request wanted;
   wanted.provider = "tcp";
   wanted.control_address = "::1";
-  CHECK(fabric::ip_address_of(*negotiate(wanted).info) == "::1");
+  CHECK(fabric::ip_address_of(*first_nic(wanted).info) == "::1");
   for (const opened& rank : open_ranks(2, [](fabric::request& each) { each.control_address = "::1"; })) {
     CHECK(traits_of(rank).software);
   }
@@ -198,3 +198,5 @@ TEST_CASE("too few file descriptors are named before a provider meets the limit"
   ::setrlimit(RLIMIT_NOFILE, &usual);
   all_fail(ranks, ww::status::out_of_resources, {"ulimit -n"});
 }
+
+}  // namespace rails_cases

@@ -1,0 +1,7 @@
+// One translation unit, so that Catch2 and the fabric layer are compiled once.
+#include "endpoints.hpp"
+#include "info.hpp"
+#include "nics.hpp"
+#include "rails.hpp"
+#include "stale_wakeup.hpp"
+#include "uet.hpp"
