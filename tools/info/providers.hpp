@@ -68,11 +68,11 @@ inline table route_table(fabric::request wanted, bool direct, bool memory_is_hos
                                    !wanted.provider.empty() ? "WARPWEFT_PROVIDER names the provider"
                                    : on_rdma                ? "RDMA is preferred"
                                                             : "no RDMA provider is usable",
-                                   memory_is_host ? "this back end's device memory is ordinary memory"
+                                   memory_is_host ? "the CPU has only host memory"
                                    : hmem         ? "the provider has FI_HMEM"
                                                   : "the provider has no FI_HMEM");
       out.rows.push_back({peers, word("network"), word(best.provider), word(names_of(best, best.chosen)),
-                          word(memory_is_host || hmem ? "device" : "host"), word(why)});
+                          word(!memory_is_host && hmem ? "device" : "host"), word(why)});
     } catch (const warpweft::error& failure) {
       out.rows.push_back({peers, word(""), word(""), word(""), word(""), word(failure.what())});
     }
