@@ -1,0 +1,2 @@
+warpweft_add_example(fused_matmul fused_matmul.cpp)
+warpweft_add_example_runs(fused_matmul RANKS 3 COMMAND fused_matmul)
