@@ -24,51 +24,51 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status perform_as([[maybe_unused]] const Who& wh
 
 /// Returns once every rank has called it. Each rank's earlier puts on this channel of the world are then complete.
 template <group Who>
-WARPWEFT_DEVICE status barrier(const Who& who, const team_view& team) {
+WARPWEFT_GLUE status barrier(const Who& who, const team_view& team) {
   return detail::collective::perform_as(who, team, detail::collective::barrier_job{});
 }
 
 /// Every rank's `data` becomes a copy of `root`'s.
 template <group Who, detail::collective::movable T>
-WARPWEFT_DEVICE status broadcast(const Who& who, const team_view& team, T* data, std::size_t count, int root) {
+WARPWEFT_GLUE status broadcast(const Who& who, const team_view& team, T* data, std::size_t count, int root) {
   return detail::collective::perform_as(who, team, detail::collective::broadcast_job(data, count, root));
 }
 
 /// `root`'s `out` gets the ranks' elements combined by `op`. The others' `out` is not used. In place: `in == out`.
 template <group Who, detail::collective::movable T, class Op>
-WARPWEFT_DEVICE status reduce(const Who& who, const team_view& team, const T* in, std::type_identity_t<T>* out,
-                              std::size_t count, Op op, int root) {
+WARPWEFT_GLUE status reduce(const Who& who, const team_view& team, const T* in, std::type_identity_t<T>* out,
+                            std::size_t count, Op op, int root) {
   using namespace detail::collective;
   return perform_as(who, team, reduction_job(detail::call::reduce, in, out, count, op, root));
 }
 
 /// As `reduce`, for every rank.
 template <group Who, detail::collective::movable T, class Op>
-WARPWEFT_DEVICE status all_reduce(const Who& who, const team_view& team, const T* in, std::type_identity_t<T>* out,
-                                  std::size_t count, Op op) {
+WARPWEFT_GLUE status all_reduce(const Who& who, const team_view& team, const T* in, std::type_identity_t<T>* out,
+                                std::size_t count, Op op) {
   using namespace detail::collective;
   return perform_as(who, team, reduction_job(detail::call::all_reduce, in, out, count, op));
 }
 
 /// `in` has `count` elements for each rank, and `out` gets this rank's, combined. In place: `out == in + rank * count`.
 template <group Who, detail::collective::movable T, class Op>
-WARPWEFT_DEVICE status reduce_scatter(const Who& who, const team_view& team, const T* in, std::type_identity_t<T>* out,
-                                      std::size_t count, Op op) {
+WARPWEFT_GLUE status reduce_scatter(const Who& who, const team_view& team, const T* in, std::type_identity_t<T>* out,
+                                    std::size_t count, Op op) {
   using namespace detail::collective;
   return perform_as(who, team, reduction_job(detail::call::reduce_scatter, in, out, count, op));
 }
 
 /// `out` gets `count` elements from each rank, in rank order. In place: `in == out + rank * count`.
 template <group Who, detail::collective::movable T>
-WARPWEFT_DEVICE status all_gather(const Who& who, const team_view& team, const T* in, std::type_identity_t<T>* out,
-                                  std::size_t count) {
+WARPWEFT_GLUE status all_gather(const Who& who, const team_view& team, const T* in, std::type_identity_t<T>* out,
+                                std::size_t count) {
   return detail::collective::perform_as(who, team, detail::collective::all_gather_job(in, out, count));
 }
 
 /// Rank `i`'s `j`th `count` elements become rank `j`'s `i`th. In place: `in == out`.
 template <group Who, detail::collective::movable T>
-WARPWEFT_DEVICE status all_to_all(const Who& who, const team_view& team, const T* in, std::type_identity_t<T>* out,
-                                  std::size_t count) {
+WARPWEFT_GLUE status all_to_all(const Who& who, const team_view& team, const T* in, std::type_identity_t<T>* out,
+                                std::size_t count) {
   using namespace detail::collective;
   return perform_as(who, team, all_to_all_job{make_request(detail::call::all_to_all, in, out, count)});
 }
@@ -76,10 +76,10 @@ WARPWEFT_DEVICE status all_to_all(const Who& who, const team_view& team, const T
 /// As the packed form below, but rank `i`'s part starts at `send_offsets[i]` of `in`, and what comes from it goes to
 /// `recv_offsets[i]` of `out`. Both are inputs, and either may be null for packed.
 template <group Who, detail::collective::movable T>
-WARPWEFT_DEVICE status all_to_all_v(const Who& who, const team_view& team, const T* in, const std::size_t* send_counts,
-                                    const std::size_t* send_offsets, std::type_identity_t<T>* out, std::size_t capacity,
-                                    std::size_t* recv_counts, const std::size_t* recv_offsets,
-                                    status* outcome = nullptr) {
+WARPWEFT_GLUE status all_to_all_v(const Who& who, const team_view& team, const T* in, const std::size_t* send_counts,
+                                  const std::size_t* send_offsets, std::type_identity_t<T>* out, std::size_t capacity,
+                                  std::size_t* recv_counts, const std::size_t* recv_offsets,
+                                  status* outcome = nullptr) {
   using namespace detail::collective;
   const request asked = make_request(detail::call::all_to_all_v, in, out, capacity);
   const uneven_parts parts{send_counts, send_offsets, recv_counts, recv_offsets};
@@ -93,30 +93,30 @@ WARPWEFT_DEVICE status all_to_all_v(const Who& who, const team_view& team, const
 /// packed by rank. If any rank would get more than its `capacity`, all get `overflow` and true `recv_counts`, no `out`
 /// is touched, and the world stays usable. `outcome` gets the status too.
 template <group Who, detail::collective::movable T>
-WARPWEFT_DEVICE status all_to_all_v(const Who& who, const team_view& team, const T* in, const std::size_t* send_counts,
-                                    std::type_identity_t<T>* out, std::size_t capacity, std::size_t* recv_counts,
-                                    status* outcome = nullptr) {
+WARPWEFT_GLUE status all_to_all_v(const Who& who, const team_view& team, const T* in, const std::size_t* send_counts,
+                                  std::type_identity_t<T>* out, std::size_t capacity, std::size_t* recv_counts,
+                                  status* outcome = nullptr) {
   return all_to_all_v(who, team, in, send_counts, nullptr, out, capacity, recv_counts, nullptr, outcome);
 }
 
 /// Matches `peer`'s next `recv` from this rank, and may wait for it. Only the two ranks call.
 template <group Who, detail::collective::movable T>
-WARPWEFT_DEVICE status send(const Who& who, const team_view& team, const T* data, std::size_t count, int peer) {
+WARPWEFT_GLUE status send(const Who& who, const team_view& team, const T* data, std::size_t count, int peer) {
   using namespace detail::collective;
   return perform_as(who, team, pair_job{make_request<T>(detail::call::send, data, nullptr, count), peer, nobody});
 }
 
 /// Matches `peer`'s next `send` to this rank, which has the same count and type.
 template <group Who, detail::collective::movable T>
-WARPWEFT_DEVICE status recv(const Who& who, const team_view& team, T* data, std::size_t count, int peer) {
+WARPWEFT_GLUE status recv(const Who& who, const team_view& team, T* data, std::size_t count, int peer) {
   using namespace detail::collective;
   return perform_as(who, team, pair_job{make_request<T>(detail::call::recv, nullptr, data, count), nobody, peer});
 }
 
 /// A `send` and a `recv` that proceed together, so a ring of them cannot deadlock. In place: `src == dst`.
 template <group Who, detail::collective::movable T>
-WARPWEFT_DEVICE status send_recv(const Who& who, const team_view& team, const T* src, std::type_identity_t<T>* dst,
-                                 std::size_t count, int to, int from) {
+WARPWEFT_GLUE status send_recv(const Who& who, const team_view& team, const T* src, std::type_identity_t<T>* dst,
+                               std::size_t count, int to, int from) {
   using namespace detail::collective;
   return perform_as(who, team, pair_job{make_request(detail::call::send_recv, src, dst, count), to, from});
 }

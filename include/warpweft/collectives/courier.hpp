@@ -4,20 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 
+#include <warpweft/collectives/inlining.hpp>
 #include <warpweft/collectives/team_view.hpp>
 #include <warpweft/core/signature.hpp>
 #include <warpweft/device/get.hpp>
 #include <warpweft/device/ordering.hpp>
 #include <warpweft/device/put.hpp>
 #include <warpweft/device/wait.hpp>
-
-// A step that every collective shares. On a GPU it is a real call: inlined, the waits and their failure paths would
-// make each kernel several times larger, and crowd the caller's own loops out of the registers.
-#if WARPWEFT_DEVICE_PASS
-#define WARPWEFT_STEP WARPWEFT_DEVICE __attribute__((noinline))
-#else
-#define WARPWEFT_STEP WARPWEFT_DEVICE
-#endif
 
 namespace warpweft::inline WARPWEFT_ABI::detail::collective {
 
@@ -105,34 +98,28 @@ class courier {
   }
 
   /// All lanes call it. A guest must have been invited.
-  WARPWEFT_STEP status send(const port& to, parcel what) {
+  WARPWEFT_GLUE status send(const port& to, parcel what) {
     if (what.bytes < least_borrowed) what.home = plain_memory;
-    const local_handle source = local_of(what);
-    const bool lend =
-        what.home >= 0 && to.guest_turn < 0 && world().state->directory[what.home].peers[to.peer].direct != nullptr;
-    const std::uint64_t note = lend ? (static_cast<std::uint64_t>(what.home) + 1) << offset_bits | source.offset : 0;
-    const block_group lanes = this_block();
-    const ticket slot = lead(lanes, [&]() WARPWEFT_INLINE_LAMBDA { return open(to, note, lend); });
+    const bool lend = what.home >= 0 && to.guest_turn < 0 && listed(what.home).peers[to.peer].direct != nullptr;
+    const std::uint64_t note =
+        lend ? (static_cast<std::uint64_t>(what.home) + 1) << offset_bits | local_of(what).offset : 0;
+    const ticket slot = lead(this_block(), [&]() WARPWEFT_INLINE_LAMBDA { return open(to, note, lend); });
     if (slot.outcome != status::ok) return slot.outcome;
+    const std::uint64_t target = slot.offset + payload_offset(what.bytes);
+    if (what.home != plain_memory) (lend ? lending_ : in_flight_) = true;
 
-    const auto target = team_.scratch.remote(to.peer, slot.offset + payload_offset(what.bytes));
-    if (what.home == plain_memory) {
-      return put_signal(lanes, team_.world, target, what.data, what.bytes, counter(to.there), slot.add);
-    }
-    (lend ? lending_ : in_flight_) = true;
-    return put_signal_async(lanes, team_.world, target, access::make<local_ref<std::byte>>(source),
-                            lend ? 0 : what.bytes, counter(to.there), slot.add);
+    if (lend || what.bytes == 0) return lead(this_block(), [&] { return notify(to, slot.add); });
+    return what.home == plain_memory ? copy_over(to, target, what, slot.add) : start_over(to, target, what, slot.add);
   }
 
   /// The leader sends a header alone.
-  WARPWEFT_STEP status greet(const port& to, std::uint64_t note) const {
+  WARPWEFT_GLUE status greet(const port& to, std::uint64_t note) const {
     const ticket slot = open(to, note, false);
-    if (slot.outcome != status::ok) return slot.outcome;
-    return signal_add(this_thread(), team_.world, to.peer, counter(to.there), slot.add);
+    return slot.outcome != status::ok ? slot.outcome : notify(to, slot.add);
   }
 
   /// The leader waits for the next message, and checks its signature.
-  WARPWEFT_STEP result<const header*> await_header(const port& from) const {
+  WARPWEFT_GLUE result<const header*> await_header(const port& from) const {
     const port_state& state = channel_.ports[from.here];
     const status waited =
         await(from.peer, problem::awaited_message, [&] { return state.unread(read(from.here)) != 0; });
@@ -162,17 +149,17 @@ class courier {
 
   /// The leader frees the message's slot, once all lanes have done with it. The credit waits for a message to ride on,
   /// unless the peer needs it now.
-  WARPWEFT_STEP status release(const port& from, std::uint32_t bytes) const {
+  WARPWEFT_GLUE status release(const port& from, std::uint32_t bytes) const {
     port_state& state = channel_.ports[from.here];
     const std::uint64_t turn = state.received++;
     if (from.guest_turn >= 0) return status::ok;
     const auto* head = reinterpret_cast<const header*>(team_.scratch.data() + slot_at(from.here, from, turn));
     if (state.owed() < slots_per_inbox && (bytes < least_borrowed || head->note == 0)) return status::ok;
-    return signal_add(this_thread(), team_.world, from.peer, counter(from.there), state.take_credits());
+    return notify(from, state.take_credits());
   }
 
   /// Copies the next message to `target`. All lanes call it.
-  WARPWEFT_STEP status receive(const port& from, std::byte* target, std::uint32_t bytes) const {
+  WARPWEFT_GLUE status receive(const port& from, std::byte* target, std::uint32_t bytes) const {
     const block_group lanes = this_block();
     const auto arrived = lead(lanes, [&]() WARPWEFT_INLINE_LAMBDA { return await_payload(from, bytes); });
     if (arrived.status != status::ok) return arrived.status;
@@ -210,7 +197,7 @@ class courier {
   }
 
   /// Ends the collective: nobody reads the caller's buffers any more. All lanes call it.
-  WARPWEFT_DEVICE status settle() {
+  WARPWEFT_GLUE status settle() {
     if (const status reclaimed = reclaim(); reclaimed != status::ok) return reclaimed;
     return lead(this_block(), [&]() WARPWEFT_INLINE_LAMBDA {
       end_burst(world());
@@ -251,12 +238,13 @@ class courier {
     return static_cast<unsigned>(world().channel % 8 * 8);
   }
 
+  [[nodiscard]] WARPWEFT_DEVICE const directory_entry& listed(int home) const { return world().state->directory[home]; }
+
   [[nodiscard]] WARPWEFT_DEVICE local_handle local_of(const parcel& what) const {
-    if (what.home == plain_memory) return {};
     const window_handle& scratch = access::handle(team_.scratch);
     local_handle window{scratch.data, scratch.count, 0, scratch.id};
     if (what.home != own_scratch) {
-      const directory_entry& entry = world().state->directory[what.home];
+      const directory_entry& entry = listed(what.home);
       window = {entry.data, entry.bytes, 0, entry.id};
     }
     window.offset = static_cast<std::size_t>(what.data - window.data);
@@ -274,6 +262,20 @@ class courier {
       if (state != status::ok) return state;
     } while (!ready());
     return status::ok;
+  }
+
+  WARPWEFT_STEP status notify(const port& to, std::uint64_t add) const {
+    return signal_add(this_thread(), team_.world, to.peer, counter(to.there), add);
+  }
+
+  WARPWEFT_STEP status copy_over(const port& to, std::uint64_t target, parcel what, std::uint64_t add) const {
+    return put_signal(this_block(), team_.world, team_.scratch.remote(to.peer, target), what.data, what.bytes,
+                      counter(to.there), add);
+  }
+
+  WARPWEFT_STEP status start_over(const port& to, std::uint64_t target, parcel what, std::uint64_t add) const {
+    return put_signal_async(this_block(), team_.world, team_.scratch.remote(to.peer, target),
+                            access::make<local_ref<std::byte>>(local_of(what)), what.bytes, counter(to.there), add);
   }
 
   /// The leader waits for a free slot at the peer, and writes its header.

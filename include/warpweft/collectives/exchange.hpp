@@ -40,7 +40,7 @@ class exchange {
       : post_(post), in_(in), out_(out), sent_(sent), received_(received) {}
 
   /// All lanes call it. With `everyone`, each rank gets its part. Else `to` does, and either rank may be `nobody`.
-  WARPWEFT_STEP status run(bool everyone, int to, int from) {
+  WARPWEFT_GLUE status run(bool everyone, int to, int from) {
     const team_plan& team = post_.plan();
     const auto stripes = static_cast<int>(post_.channel().stripes);
     // First come the groups, level by level. Then, in step `s`, a rank pairs with rank `s - rank` if it is a guest.
@@ -104,7 +104,7 @@ class exchange {
     return elements * parts.unit;
   }
 
-  [[nodiscard]] WARPWEFT_DEVICE piece find_piece(int rank, bool sending, std::uint64_t index) const {
+  [[nodiscard]] WARPWEFT_STEP piece find_piece(int rank, bool sending, std::uint64_t index) const {
     if (rank == nobody) return {};
     const team_plan& team = post_.plan();
     const channel_plan& channel = post_.channel();
@@ -138,7 +138,7 @@ class exchange {
 
   /// At each tick: invite the guests' next piece, send this one, and receive the last. A part that is exchanged in
   /// place is therefore sent before it is overwritten.
-  WARPWEFT_DEVICE status run_batch(const batch& some) {
+  WARPWEFT_GLUE status run_batch(const batch& some) {
     const std::uint64_t lag = post_.channel().stripes > 1 ? 1 : 0;
     const bool guests = some.group == nullptr && post_.plan().levels != 1;
     std::uint64_t ticks = 1;
@@ -159,7 +159,7 @@ class exchange {
     return status::ok;
   }
 
-  WARPWEFT_DEVICE status send(int rank, const piece& next) {
+  WARPWEFT_GLUE status send(int rank, const piece& next) {
     if (rank == post_.team().rank) {
       const std::byte* source = in_ + next.offset;
       std::byte* target = out_ + (start_of(rank, false) + (next.offset - start_of(rank, true)));
@@ -174,7 +174,7 @@ class exchange {
   }
 
   /// With `opening`, only the first invitations.
-  WARPWEFT_DEVICE status receive(int rank, const piece& next, bool opening, std::uint64_t index) const {
+  WARPWEFT_GLUE status receive(int rank, const piece& next, bool opening, std::uint64_t index) const {
     if (rank == post_.team().rank) return status::ok;
     std::uint64_t invitations = lesser(next.pieces, slots_per_inbox);
     if (!opening) {

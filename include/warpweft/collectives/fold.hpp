@@ -96,9 +96,11 @@ class folder {
     const auto lane = static_cast<std::uint32_t>(lanes.rank());
     const auto width = static_cast<std::uint32_t>(lanes.size());
     std::uint32_t done = 0;
-    if constexpr (platform::lanes_are_threads && per_chunk != 0) {
-      if (width == 1 && task.count >= per_vector && platform::has_wide_vectors()) {
-        done = platform::with_wide_vectors([&] { return run<per_vector, false>(task, 0, 1); });
+    if constexpr (platform::lanes_are_threads && std::is_arithmetic_v<partial>) {
+      if (width == 1 && task.count >= tile && platform::has_wide_vectors()) {
+        done = platform::with_wide_vectors([&] {
+          return std::is_same_v<stored, partial> || task.first ? run_tiles<stored>(task) : run_tiles<partial>(task);
+        });
       }
     }
     if constexpr (per_chunk != 0) {
@@ -110,7 +112,7 @@ class folder {
  private:
   static constexpr std::uint32_t chunk_bytes = sizeof(platform::chunk);
   static constexpr std::uint32_t per_chunk = chunk_bytes % sizeof(stored) == 0 ? chunk_bytes / sizeof(stored) : 0;
-  static constexpr std::uint32_t per_vector = 2 * per_chunk;
+  static constexpr std::uint32_t tile = 64;
 
   WARPWEFT_DEVICE static bool aligned(const fold_task& task) {
     auto bits = reinterpret_cast<std::uintptr_t>(task.target);
@@ -193,6 +195,42 @@ class folder {
         store<stored, Count, Chunks>(task.target, at, rounded);
       } else {
         store<partial, Count, Chunks>(task.target, at, total);
+      }
+    }
+    return end;
+  }
+
+  /// For a lone CPU lane. Each inner loop has a constant count and a local array on one side, which is what g++ needs
+  /// to vectorise it at -O2.
+  template <class Source>
+  WARPWEFT_DEVICE WARPWEFT_INLINE std::uint32_t run_tiles(const fold_task task) const {
+    const auto lift = [](Source value) -> partial {
+      if constexpr (std::is_same_v<Source, partial>) {
+        return value;
+      } else {
+        return rules::widen(value);
+      }
+    };
+    const std::uint32_t end = task.count / tile * tile;
+    for (std::size_t at = 0; at < end; at += tile) {
+      const auto operand = [&](int source) { return reinterpret_cast<const Source*>(task.operands[source]) + at; };
+      partial total[tile];
+      const Source* left = operand(0);
+      if (task.sources == 1) {
+        for (std::size_t i = 0; i < tile; ++i) total[i] = lift(left[i]);
+      } else {
+        const Source* right = operand(1);
+        for (std::size_t i = 0; i < tile; ++i) total[i] = rules::combine(op_, lift(left[i]), lift(right[i]));
+      }
+      for (int source = 2; source < task.sources; ++source) {
+        const Source* next = operand(source);
+        for (std::size_t i = 0; i < tile; ++i) total[i] = rules::combine(op_, total[i], lift(next[i]));
+      }
+      if (task.last) {
+        stored* target = reinterpret_cast<stored*>(task.target) + at;
+        for (std::size_t i = 0; i < tile; ++i) target[i] = rules::finish(total[i], task.ranks);
+      } else {
+        __builtin_memcpy(task.target + (at * sizeof(partial)), total, sizeof total);
       }
     }
     return end;

@@ -9,6 +9,7 @@
 #include <warpweft/collectives/exchange.hpp>
 #include <warpweft/collectives/meet.hpp>
 #include <warpweft/collectives/sweep.hpp>
+#include <warpweft/platform/calls.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::collective {
 
@@ -46,7 +47,7 @@ WARPWEFT_HOST_DEVICE request make_request(call what, const T* in, T* out, std::s
 struct barrier_job {
   request asked{call::barrier};
 
-  WARPWEFT_DEVICE status run(const team_handle& team, crew share) const {
+  WARPWEFT_GLUE status run(const team_handle& team, crew share) const {
     return lead(this_block(), [&] {
       if (const status checked = check_team(team, asked.what); checked != status::ok) return checked;
       if (const status landed = quiet(this_thread(), team.world); landed != status::ok) return landed;
@@ -85,7 +86,7 @@ WARPWEFT_HOST_DEVICE inline course plan_course(const team_plan& team, const chan
   return way;
 }
 
-WARPWEFT_STEP inline status check_sweep(const team_handle& team, const request& asked) {
+WARPWEFT_STEP status check_sweep(const team_handle& team, const request& asked) {
   if (const status checked = check_team(team, asked.what); checked != status::ok) return checked;
   if (const status checked = check_member(team, asked.what, asked.root); checked != status::ok) return checked;
   const auto ranks = static_cast<unsigned>(team.size);
@@ -116,7 +117,7 @@ struct sweep_job {
   request asked;
   Folder fold;
 
-  WARPWEFT_DEVICE status run(const team_handle& team, crew share) const {
+  WARPWEFT_GLUE status run(const team_handle& team, crew share) const {
     const status checked = lead(this_block(), [&] { return check_sweep(team, asked); });
     if (checked != status::ok) return checked;
     courier post(team, share, asked.what,
@@ -144,7 +145,7 @@ WARPWEFT_HOST_DEVICE auto all_gather_job(const T* in, T* out, std::size_t count)
 }
 
 /// Gives each rank its part of `in`. On a tree of several levels the ranks meet first, as every collective starts.
-WARPWEFT_DEVICE inline status trade_with_all(courier& post, const std::byte* in, std::byte* out, std::uint64_t part) {
+WARPWEFT_GLUE status trade_with_all(courier& post, const std::byte* in, std::byte* out, std::uint64_t part) {
   if (post.plan().levels > 1 && post.owns(0)) {
     const status met = lead(this_block(), [&] { return meet(post, false).status; });
     if (met != status::ok) return met;
@@ -157,7 +158,7 @@ WARPWEFT_DEVICE inline status trade_with_all(courier& post, const std::byte* in,
 struct all_to_all_job {
   request asked;
 
-  WARPWEFT_DEVICE status run(const team_handle& team, crew share) const {
+  WARPWEFT_GLUE status run(const team_handle& team, crew share) const {
     const auto ranks = static_cast<unsigned>(team.size);
     const status checked = lead(this_block(), [&] {
       if (const status usable = check_team(team, asked.what); usable != status::ok) return usable;
@@ -175,7 +176,7 @@ struct pair_job {
   int to;
   int from;
 
-  WARPWEFT_DEVICE status run(const team_handle& team, crew share) const {
+  WARPWEFT_GLUE status run(const team_handle& team, crew share) const {
     const status checked = lead(this_block(), [&] { return check(team); });
     if (checked != status::ok) return checked;
     if (asked.in == asked.out && team.plan->levels > 1) {  // a guest's piece would leave and arrive on different blocks
@@ -205,7 +206,8 @@ struct pair_job {
 
 /// Runs `job` so that the faults of the operations in it name the collective.
 template <class Job>
-WARPWEFT_DEVICE status perform(const team_view& view, crew share, const Job& job) {
+WARPWEFT_GLUE status perform(const team_view& view, crew share, const Job& job) {
+  platform::expect_calls();
   team_handle team = access::handle(view);
   world_handle world = access::handle(team.world);
   world.within = job.asked.what;

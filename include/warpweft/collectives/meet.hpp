@@ -17,7 +17,7 @@ WARPWEFT_HOST_DEVICE constexpr bool greets(const level_plan& group, bool up, int
 }
 
 /// The leader of the first stripe's block calls it. Returns whether any rank's `flag` was set.
-WARPWEFT_STEP inline result<bool> meet(const courier& post, bool flag) {
+WARPWEFT_GLUE result<bool> meet(const courier& post, bool flag) {
   const team_plan& team = post.plan();
   WARPWEFT_NO_UNROLL
   for (int pass = 0; pass < 2 * team.levels; ++pass) {

@@ -35,7 +35,7 @@ class sweep {
 
   /// All lanes call it.
   template <class Folder>
-  WARPWEFT_DEVICE status run(const Folder& fold) {
+  WARPWEFT_GLUE status run(const Folder& fold) {
     const team_plan& team = post_.plan();
     const int last = 2 * team.levels;
     const std::uint64_t lag = way_.chunks == 1 ? 0 : post_.channel().lag;
@@ -44,7 +44,7 @@ class sweep {
       WARPWEFT_NO_UNROLL
       for (int stage = 0; stage <= last; ++stage) {
         if (!enter(tick - (static_cast<unsigned>(stage) * lag))) continue;
-        if (stage == 0 && buffers_.gathers) place_own_row();
+        if (stage == 0 && buffers_.gathers && visit(0)) place_own_row();
         status outcome = status::ok;
         if (stage != 0 && visit(stage - 1)) {
           outcome = stage <= team.levels && Folder::reduces && way_.direction != flow::outward
@@ -125,7 +125,7 @@ class sweep {
             part.count * buffers_.element_bytes, leg_.how == cut::whole ? plain_memory : buffers_.in_home};
   }
 
-  WARPWEFT_STEP status send(bool up) {
+  WARPWEFT_GLUE status send(bool up) {
     const level_plan& group = *leg_.group;
     WARPWEFT_NO_UNROLL
     for (int step = 1; step < group.size; ++step) {  // each member starts with a different one
@@ -143,7 +143,7 @@ class sweep {
     return status::ok;
   }
 
-  WARPWEFT_STEP status receive(bool up) const {
+  WARPWEFT_GLUE status receive(bool up) const {
     const level_plan& group = *leg_.group;
     WARPWEFT_NO_UNROLL
     for (int step = 1; step < group.size; ++step) {
@@ -158,7 +158,7 @@ class sweep {
   }
 
   template <class Folder>
-  WARPWEFT_DEVICE status combine([[maybe_unused]] const Folder& fold) {
+  WARPWEFT_GLUE status combine([[maybe_unused]] const Folder& fold) {
     const extent mine = leg_.slice(leg_.group->index);
     if (!travels(true, mine)) return status::ok;
     const result<fold_task> task = collect(mine);
@@ -170,7 +170,7 @@ class sweep {
   }
 
   /// Waits for every member's contribution to this rank's slice.
-  WARPWEFT_STEP result<fold_task> collect(const extent& mine) {
+  WARPWEFT_GLUE result<fold_task> collect(const extent& mine) {
     const level_plan& group = *leg_.group;
     const std::byte** operands = post_.channel().lanes[post_.stripe_of(chunk_)].operands;
     fold_task task{operands, group.size, nullptr, mine.count, post_.team().size, level_ == 0, leg_.top};
@@ -195,7 +195,7 @@ class sweep {
     return {task, arrived};
   }
 
-  WARPWEFT_STEP status release_all(const extent& mine) const {
+  WARPWEFT_GLUE status release_all(const extent& mine) const {
     const std::uint32_t bytes = mine.count * (level_ == 0 ? buffers_.element_bytes : buffers_.partial_bytes);
     return lead(this_block(), [&] {
       status outcome = status::ok;
@@ -208,9 +208,8 @@ class sweep {
   }
 
   /// The all-gather's start. With short rows it is a reduction, to which the other rows contribute zeros.
-  WARPWEFT_STEP void place_own_row() {
+  WARPWEFT_STEP void place_own_row() const {
     const block_group lanes = this_block();
-    visit(0);
     const extent& range = leg_.range;
     if (!way_.by_rows) {
       WARPWEFT_NO_UNROLL

@@ -42,7 +42,7 @@ struct trade_counts_job {
   status* outcome;
   bool recoverable;  // the caller will hear of an overflow, so the world need not
 
-  WARPWEFT_DEVICE status run(const team_handle& team, crew share) const {
+  WARPWEFT_GLUE status run(const team_handle& team, crew share) const {
     const auto* sent = reinterpret_cast<const std::byte*>(parts.send_counts);
     auto* received = reinterpret_cast<std::byte*>(parts.recv_counts);
     const auto ranks = static_cast<unsigned>(team.size);
@@ -65,7 +65,7 @@ struct trade_counts_job {
                      {status::invalid_argument, asked.what, why, -1, 0, number, asked.size});
   }
 
-  [[nodiscard]] WARPWEFT_DEVICE status agree(const courier& post) const {
+  [[nodiscard]] WARPWEFT_GLUE status agree(const courier& post) const {
     const team_handle& team = post.team();
     const milestone ends = measure(post, parts, true);
     const bool too_many = ends.received > asked.count;
@@ -98,7 +98,7 @@ struct trade_parts_job {
   uneven_parts parts;
   status* outcome;
 
-  WARPWEFT_DEVICE status run(const team_handle& team, crew share) const {
+  WARPWEFT_GLUE status run(const team_handle& team, crew share) const {
     const block_group lanes = this_block();
     status state = lead(lanes, [&] { return check_team(team, asked.what); });
     if (state == status::ok) {

@@ -169,7 +169,11 @@ inline team make_world_team(const std::shared_ptr<world_core>& core) { return ma
 [[gnu::cold]] inline void release_team(const std::shared_ptr<world_core>& core, team&& owner) {
   std::unique_ptr<team_parts>& parts = owner_access::inside(owner);
   if (!parts || parts->core != core) {
-    throw_error(status::invalid_argument, "release: the team is empty, or belongs to another world");
+    // Nothing says who the other members are, and they may be waiting.
+    core->control().fail(
+        status::invalid_argument,
+        text("release on rank %d: the team is empty, or belongs to another world", core->control().rank()));
+    core->check();
   }
   if (parts->handle.size != 0) {
     release(core, parts->group, std::move(parts->scratch));
