@@ -126,7 +126,7 @@ inline int team_blocks(const settings& config) {
   team made(core);
   team_parts& parts = *owner_access::inside(made);
   parts.group = std::move(group);
-  const job& control = core->control();
+  const auto& control = core->control();
   const meeting all(core->control(), parts.group, call);
 
   std::vector<int> ranks(all.size());
