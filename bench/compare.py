@@ -50,7 +50,7 @@ def command_for(program, job, options, scratch):
             "OMPI_MCA_btl": "sm,self" if direct else "tcp,self",
             "OMPI_MCA_btl_tcp_if_include": "lo",
             "OMPI_MCA_osc": "^ucx",
-            "UCX_TLS": "sm,self" if direct else "tcp,self",
+            "UCX_TLS": "posix,sysv,self" if direct else "tcp,self",  # with cma, UCX takes a slower path
             "UCX_NET_DEVICES": "lo",
         }
     else:

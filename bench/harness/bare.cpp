@@ -32,6 +32,27 @@ fabric::fid_ptr<Fid> opened(const char* call, Open open) {
   return fabric::fid_ptr<Fid>(object);
 }
 
+/// Keeps the calling thread on a core of its own while it lives, as mpirun would. Two ranks that spin on one core take
+/// many times as long, which would flatter warpweft.
+class pinned {
+ public:
+  explicit pinned(int rank) {
+    if (::sched_getaffinity(0, sizeof allowed_, &allowed_) != 0) return;
+    int turn = rank % CPU_COUNT(&allowed_);
+    cpu_set_t one{};
+    for (std::size_t core = 0; core < CPU_SETSIZE; ++core) {
+      if (CPU_ISSET(core, &allowed_) && turn-- == 0) CPU_SET(core, &one);
+    }
+    ::sched_setaffinity(0, sizeof one, &one);
+  }
+  pinned(const pinned&) = delete;
+  pinned& operator=(const pinned&) = delete;
+  ~pinned() { ::sched_setaffinity(0, sizeof allowed_, &allowed_); }
+
+ private:
+  cpu_set_t allowed_{};
+};
+
 /// What a rank needs to know to write to another.
 struct card {
   std::array<std::byte, 256> name;
@@ -39,8 +60,9 @@ struct card {
   std::uint64_t base;
 };
 
-/// Tuned as libfabric's own benchmarks are: one thread that polls, no wait object, small writes injected, a window of
-/// operations in flight, and completions at the provider's cheapest level. CQ data tells the target of an arrival.
+/// Tuned as libfabric's own benchmarks are: one pinned thread that polls, no wait object, small writes injected, a
+/// window of operations in flight, and completions at the provider's cheapest level. CQ data tells the target of an
+/// arrival.
 class bare final : public host_contender {
  public:
   bare(const workload& load, fabric::info_ptr info, const gather_from_all& gather)
@@ -60,6 +82,8 @@ class bare final : public host_contender {
 
   double run(std::uint64_t repeats, std::span<double> laps) override {
     if (load_.rests()) return 0;
+    const pinned here(load_.rank);
+    shake_hands();  // so that both are on their cores before the clock starts
     const double start = now();
     if (load_.kind == work::put_signal || load_.kind == work::signal_add) {
       word* const target = load_.kind == work::put_signal ? output() : spare();
@@ -71,15 +95,7 @@ class bare final : public host_contender {
     } else if (load_.leads()) {
       lead(repeats, laps);
     }
-    // The leader says that it has done, and its partner answers.
-    if (!load_.leads()) await_arrival();
-    await_completions();
-    post([&](void* context) {
-      return fi_writedata(endpoint_.get(), input(), sizeof(word), local_, 0, address_, remote(spare()), partner_.key,
-                          context);
-    });
-    if (load_.leads()) await_arrival();
-    await_completions();
+    shake_hands();
     return now() - start;
   }
 
@@ -113,6 +129,18 @@ class bare final : public host_contender {
     require(fi_getname(&endpoint_->fid, mine.name.data(), &length), "fi_getname");
     mine.key = fi_mr_key(region_.get());
     mine.base = (info_->domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0 ? reinterpret_cast<std::uintptr_t>(input()) : 0;
+  }
+
+  /// The leader says that it has got this far, and its partner answers.
+  void shake_hands() {
+    if (!load_.leads()) await_arrival();
+    await_completions();
+    post([&](void* context) {
+      return fi_writedata(endpoint_.get(), input(), sizeof(word), local_, 0, address_, remote(spare()), partner_.key,
+                          context);
+    });
+    if (load_.leads()) await_arrival();
+    await_completions();
   }
 
   void lead(std::uint64_t repeats, std::span<double> laps) {

@@ -37,14 +37,20 @@ class sampler {
     return largest_(seconds) / static_cast<double>(repeats) / traits(load_.kind).trips;
   }
 
-  /// How many repeats fill `seconds`. Finding out warms everything up.
+  /// How many repeats fill `seconds`. Finding out warms everything up. One long run proves nothing, since it may have
+  /// made the connections or been interrupted, so it takes three in a row.
   std::uint64_t repeats_for(contender& who, double seconds) {
-    sample(who, 1);  // the first contact makes connections
-    for (std::uint64_t repeats = 1;; repeats *= 8) {
+    std::uint64_t repeats = 2;
+    for (int long_runs = 0; long_runs < 3;) {
       sample(who, repeats);
-      if (elapsed_ < seconds / 8) continue;
-      return std::max<std::uint64_t>(2, static_cast<std::uint64_t>(static_cast<double>(repeats) * seconds / elapsed_));
+      if (elapsed_ >= 0.6 * seconds) {
+        ++long_runs;
+      } else {
+        long_runs = 0;
+        repeats = static_cast<std::uint64_t>(static_cast<double>(repeats) * std::min(seconds / elapsed_, 16.0));
+      }
     }
+    return repeats;
   }
 
   /// Reading the clock after each operation slows it a little, so this takes a sample of its own.
