@@ -74,6 +74,11 @@ totals send_round(ww::world& world, const ring_view& ring, input& source) {
   return total;
 }
 
+std::string network_route(const std::string& provider) {
+  const bool tcp = provider.starts_with("tcp") || provider == "net";  // its name in libfabric 1.17
+  return (tcp ? "TCP" : "network") + (" (libfabric's " + provider + " provider)");
+}
+
 int run(const char* path) {
   ww::world world;
   auto slots = world.allocate<std::byte>(slot_count * chunk_bytes);
@@ -97,10 +102,10 @@ int run(const char* path) {
   }
 
   const bool direct = slots.direct(1 % world.size()) != nullptr;
-  const std::string route = direct ? "direct (loads and stores)" : "libfabric (" + world.provider() + ")";
-  std::printf("%s: %zu bytes round %d rank%s, every byte checked; route: %s; rate: %.3f MB/s\n", source.name().c_str(),
-              total.bytes, world.size(), world.size() == 1 ? "" : "s", route.c_str(),
-              static_cast<double>(total.bytes) / total.in_kernels.count() / 1e6);
+  const std::string route = direct ? "direct (loads and stores)" : network_route(world.provider());
+  const double rate = static_cast<double>(total.bytes) / total.in_kernels.count() / 1e6;
+  std::printf("%s: %zu bytes round %d rank%s, every byte checked; route: %s; rate: %.*f MB/s\n", source.name().c_str(),
+              total.bytes, world.size(), world.size() == 1 ? "" : "s", route.c_str(), rate < 10 ? 3 : 0, rate);
   return 0;
 }
 

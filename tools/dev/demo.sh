@@ -16,10 +16,11 @@ if (($# == 1)); then
   [[ -r $1 ]] || die "'$1' cannot be read: permission denied"
   file=(-- "$1")
   if [[ -p $1 || $1 == /dev/stdin ]]; then
-    saved=$(mktemp)
-    trap 'rm -f "$saved"' EXIT
-    cat -- "$1" >"$saved"
-    file=(-- "$saved")
+    saved=$(mktemp -d)
+    trap 'rm -rf "$saved"' EXIT
+    cat -- "$1" >"$saved/piped input"
+    cd "$saved"
+    file=("piped input")
   fi
 fi
 
