@@ -1,5 +1,5 @@
 // Joins two worlds in turn, however it was launched. In each, every rank puts a number to every rank and checks what
-// it got. Prints one line for each rank, with what the first world cost it.
+// it got. Each rank prints a line for each world, with what it cost.
 //
 // With CENSUS_MPI, the first world is the odd or the even half of MPI_COMM_WORLD, in reverse order.
 #include <dirent.h>
@@ -52,8 +52,8 @@ double memory_mib() {
   return kib / 1024;
 }
 
-/// `began` is when this rank started to make the world, or 0 for no report.
-void use(ww::world& world, double began) {
+/// `began` is when this rank started to make the world.
+void use(ww::world& world, const char* label, double began) {
   const double joined = now_ms();
   const auto size = static_cast<std::size_t>(world.size());
   auto inbox = world.allocate<int>(size);
@@ -70,8 +70,7 @@ void use(ww::world& world, double began) {
   for (int peer = 0; peer < world.size(); ++peer) {
     if (received[static_cast<std::size_t>(peer)] != 1 + world.rank() + peer) throw std::runtime_error("wrong data");
   }
-  if (began == 0) return;
-  std::printf("rank %d of %d local %d began %.1f joined %.1f descriptors %d %d memory %.1f %.1f\n", world.rank(),
+  std::printf("%s %d of %d local %d began %.1f joined %.1f descriptors %d %d memory %.1f %.1f\n", label, world.rank(),
               world.size(), world.local_rank(), began, joined, idle_descriptors, open_descriptors(), idle_memory,
               memory_mib());
   (void)std::fflush(stdout);
@@ -100,10 +99,11 @@ int main() try {
   {
     const double began = now_ms();
     ww::world first = first_world();
-    use(first, began);
+    use(first, "rank", began);
   }
+  const double began = now_ms();
   ww::world second;
-  use(second, 0);
+  use(second, "again", began);
 #ifdef CENSUS_MPI
   MPI_Finalize();
 #endif

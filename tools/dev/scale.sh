@@ -27,13 +27,14 @@ measure() {
     "$3" "$1" >"$scratch/out" || die "$1 ranks, $2: the job failed"
     awk -v size="$1" '
       $1 == "rank" && $4 == size { ++ranks; for (i = 8; i <= 16; ++i) if ($i + 0 > most[i]) most[i] = $i + 0 }
-      END { print most[10] - most[8], most[12], most[13], most[15], most[16]; exit ranks != size }' "$scratch/out"
+      $1 == "again" { if ($8 > began) began = $8; if ($10 > joined) joined = $10 }
+      END { print most[10] - most[8], joined - began, most[12], most[13], most[15], most[16]; exit ranks != size }' "$scratch/out"
   done | sort -n | awk -v size="$1" -v route="$2" -v middle=$(((runs + 1) / 2)) '
-    NR == middle { printf "| %d | %s | %.0f ms | %d | %d | %.1f MiB | %.1f MiB |\n", size, route, $1, $2, $3, $4, $5 }'
+    NR == middle { printf "| %d | %s | %.0f ms | %.0f ms | %d, %d | %.1f, %.1f |\n", size, route, $1, $2, $3, $4, $5, $6 }'
 }
 
-echo '| Ranks | Route | Start-up | Descriptors, idle | busy | Memory, idle | busy |'
-echo '|---|---|---|---|---|---|---|'
+echo '| Ranks | Route | First world | Second world | Descriptors: idle, busy | MiB: idle, busy |'
+echo '|---|---|---|---|---|---|'
 export WARPWEFT_PROVIDER=tcp
 for size in 8 32 64; do measure "$size" direct one_host; done
 for size in 8 32 64; do WARPWEFT_DIRECT=0 measure "$size" TCP one_host; done

@@ -29,7 +29,7 @@ class connection {
   [[nodiscard]] int error_number() const { return error_; }
 
   /// Replaces the socket of a connection that was never trusted. Everything is sent again.
-  void restart(file_descriptor socket) {
+  [[gnu::cold, gnu::noinline]] void restart(file_descriptor socket) {
     socket_ = std::move(socket);
     input_.clear();
     consumed_ = sent_ = 0;
@@ -42,13 +42,13 @@ class connection {
     return {socket_.get(), static_cast<short>(POLLIN | (writing ? POLLOUT : 0)), 0};
   }
 
-  void send(kind type, std::string_view body) {
+  [[gnu::cold, gnu::noinline]] void send(kind type, std::string_view body) {
     append_message(output_, type, body);
     flush();
   }
 
   /// A failure is left for `receive` to report, after whatever the other end sent before it.
-  void flush() {
+  [[gnu::cold, gnu::noinline]] void flush() {
     while (socket_ && !write_closed_ && sent_ < output_.size()) {
       const ssize_t moved = ::send(socket_.get(), &output_[sent_], output_.size() - sent_, MSG_NOSIGNAL);
       if (moved < 0 && (errno == EAGAIN || errno == EINTR)) return;
@@ -70,7 +70,7 @@ class connection {
   }
 
   /// Reads what has come, which ends the life of the messages that `next` gave. False if the connection is over.
-  bool receive() {
+  [[gnu::cold, gnu::noinline]] bool receive() {
     input_.erase(0, std::exchange(consumed_, 0));
     if (input_.empty()) empty(input_);
     std::array<char, 32768> chunk;
@@ -81,7 +81,7 @@ class connection {
     return false;
   }
 
-  framing next(message& out) {
+  [[gnu::cold, gnu::noinline]] framing next(message& out) {
     std::string_view rest = std::string_view(input_).substr(consumed_);
     const framing found = take_message(rest, trusted_ ? max_message_bytes : max_handshake_bytes, out);
     consumed_ = input_.size() - rest.size();

@@ -15,7 +15,7 @@ struct digest_key {
   std::uint64_t high = 0;
 };
 
-inline std::uint64_t digest(std::string_view bytes, digest_key key = {}) {
+[[gnu::cold, gnu::noinline]] inline std::uint64_t digest(std::string_view bytes, digest_key key = {}) {
   std::uint64_t a = key.low ^ 0x736f6d6570736575;
   std::uint64_t b = key.high ^ 0x646f72616e646f6d;
   std::uint64_t c = key.low ^ 0x6c7967656e657261;

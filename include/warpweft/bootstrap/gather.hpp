@@ -88,7 +88,7 @@ class gathering {
     throw error(node_->failure()->code, node_->failure()->message);
   }
 
-  void send(int peer, kind type, std::string_view body) const {
+  [[gnu::cold, gnu::noinline]] void send(int peer, kind type, std::string_view body) const {
     try {
       if (node_->ranks().of(peer) <= fate::left) node_->send(peer, type, body);
     } catch (const error& failure) {
@@ -96,7 +96,7 @@ class gathering {
     }
   }
 
-  void ask(int peer) {
+  [[gnu::cold, gnu::noinline]] void ask(int peer) {
     progress_.asked = peer;
     progress_.reply.reset();
     send(peer, kind::question, bytes_of(key_));

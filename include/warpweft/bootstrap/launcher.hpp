@@ -61,8 +61,9 @@ class environment {
     if (list.front() == ']') return {};
     if (list.front() == '[') {
       const std::size_t end = list.find_first_not_of("0123456789", 1);
-      used = list.find_first_not_of("0123456789,-", 1);
-      if (end == 1 || used == std::string_view::npos || list[used++] != ']') return {};
+      const std::size_t bracket = list.find_first_not_of("0123456789,-", 1);
+      if (end == 1 || bracket == std::string_view::npos || list[bracket] != ']') return {};
+      used = bracket + 1;
       host += list.substr(1, end - 1);
     } else {
       host += list.front();
@@ -162,30 +163,18 @@ inline constexpr launcher srun{"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", l
   meet_by_name(out, name, host, "SLURM_STEP_NODELIST");
 }
 
-/// The request's rank, size and root each outrank the launcher's.
-[[gnu::cold]] inline venue find_venue(const job_request& request, const char* const* entries) {
-  const environment variables(entries);
-  const bool manual = request.rank || request.size || !request.root.empty();
-  const launcher* found = request.rank && request.size ? nullptr : find_launcher(variables);
-  if (request.size.value_or(0) == 1 || (!manual && found == nullptr)) return {};
+[[noreturn, gnu::cold]] inline void throw_unset(const char* name) {
+  throw_error(status::invalid_argument,
+              "a manual launch needs WARPWEFT_RANK, WARPWEFT_SIZE and WARPWEFT_ROOT, but %s is not set", name);
+}
 
-  if (!manual && found->way == launcher::method::pmix) {
-    std::string why;
-    if (const pmix::client* client = pmix::client::get(why)) return client->find_venue(request);
-    if (variables.get("OMPI_COMM_WORLD_SIZE") == "1") return {};
-    if (!variables.get("PMIX_NAMESPACE").starts_with("slurm.")) throw_cannot_join(*found, why);
-    found = &srun;  // whose own variables do as well
-  }
-  if (manual && (found == nullptr ? !request.rank || !request.size || request.root.empty() : request.root.empty())) {
-    throw_error(status::invalid_argument,
-                "a manual launch needs WARPWEFT_RANK, WARPWEFT_SIZE and WARPWEFT_ROOT, but %s is not set",
-                request.root.empty() ? "WARPWEFT_ROOT"
-                : request.rank       ? "WARPWEFT_SIZE"
-                                     : "WARPWEFT_RANK");
-  }
-  if (!request.size && !variables.has(found->size))
+/// A venue with only its rank and size.
+[[gnu::cold]] inline venue find_place(const job_request& request, const launcher* found, const environment& variables) {
+  if (found == nullptr && !request.size) throw_unset("WARPWEFT_SIZE");
+  if (found == nullptr && !request.rank) throw_unset("WARPWEFT_RANK");
+  if (!request.size && !variables.has(found->size)) {
     throw_cannot_join(*found, "the number of ranks (WARPWEFT_SIZE) is not known");
-
+  }
   venue out;
   out.size = request.size ? *request.size : variables.number(found->size, 1, max_ranks);
   out.rank = request.rank ? *request.rank : variables.number(found->rank, 0, out.size - 1);
@@ -194,8 +183,28 @@ inline constexpr launcher srun{"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", l
                 "rank %d of %d is not valid: WARPWEFT_SIZE must be from 1 to %d, and WARPWEFT_RANK below it", out.rank,
                 out.size, max_ranks);
   }
+  return out;
+}
+
+/// The request's rank, size and root each outrank the launcher's.
+[[gnu::cold]] inline venue find_venue(const job_request& request, const char* const* entries) {
+  const environment variables(entries);
+  const bool manual = request.rank || request.size || !request.root.empty();
+  const launcher* found = find_launcher(variables);
+  if (manual ? request.size == 1 && request.rank.value_or(0) == 0 : found == nullptr) return {};
+
+  if (!manual && found->way == launcher::method::pmix) {
+    std::string why;
+    if (const pmix::client* client = pmix::client::get(why)) return client->find_venue(request);
+    if (variables.get("OMPI_COMM_WORLD_SIZE") == "1") return {};
+    if (!variables.get("PMIX_NAMESPACE").starts_with("slurm.")) throw_cannot_join(*found, why);
+    found = &srun;  // whose own variables do as well
+  }
+
+  venue out = find_place(request, found, variables);
   if (out.size == 1) return out;
   if (manual) {
+    if (request.root.empty()) throw_unset("WARPWEFT_ROOT");
     meet_at_root(out, request.root);
   } else {
     meet_under(*found, variables, out);

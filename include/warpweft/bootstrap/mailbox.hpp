@@ -31,14 +31,14 @@ struct group_progress {
 
 class mailbox {
  public:
-  void deliver(int from, std::string_view body) {
+  [[gnu::cold, gnu::noinline]] void deliver(int from, std::string_view body) {
     piece_header head{};
     if (!take(body, head) || body.size() < head.name_bytes) return;
     pieces_.push_back(
         {head, from, std::string(body.substr(0, head.name_bytes)), std::string(body.substr(head.name_bytes))});
   }
 
-  bool collect(const gather_key& key, int step, piece& out) {
+  [[gnu::cold, gnu::noinline]] bool collect(const gather_key& key, int step, piece& out) {
     for (piece& each : pieces_) {
       if (each.head.key != key || each.head.step != step) continue;
       std::swap(out, each);
@@ -50,7 +50,7 @@ class mailbox {
   }
 
   /// The reference stays good.
-  group_progress& progress(std::uint64_t group) {
+  [[gnu::cold, gnu::noinline]] group_progress& progress(std::uint64_t group) {
     for (const auto& each : groups_) {
       if (each->group == group) return *each;
     }

@@ -54,7 +54,7 @@ class mesh {
     /// The link is new, and whatever is sent now comes first on it.
     virtual void linked(link&) = 0;
     virtual void received(link&, const message&) = 0;
-    /// `how` is `died`, `silent` or `refused`. The peer may have said goodbye before.
+    /// `how` is `died`, `silent` or `refused`. The peer may have said goodbye before. It must make no link.
     virtual void unlinked(int peer, fate how) = 0;
 
    protected:
@@ -89,7 +89,7 @@ class mesh {
     return fresh;
   }
 
-  void flood(kind type, std::string_view body) {
+  [[gnu::cold, gnu::noinline]] void flood(kind type, std::string_view body) {
     for (const auto& each : links_) {
       if (each->peer >= 0 && !each->over) each->wire.send(type, body);
     }
@@ -135,7 +135,7 @@ class mesh {
   static constexpr int max_strangers = 64;
   static constexpr int max_rebuffs = 8;
 
-  link& add(file_descriptor socket) {
+  [[gnu::cold, gnu::noinline]] link& add(file_descriptor socket) {
     links_.push_back(std::make_unique<link>());
     links_.back()->wire.restart(std::move(socket));
     return *links_.back();
@@ -151,7 +151,7 @@ class mesh {
     if (each.peer >= 0) owner_.unlinked(each.peer, how);
   }
 
-  void redial(link& each) {
+  [[gnu::cold, gnu::noinline]] void redial(link& each) {
     each.wire.restart(dial(each.address));
     if (!each.wire.socket() && errno == ECONNREFUSED) end(each, fate::refused);
     each.wire.flush();
@@ -233,8 +233,8 @@ class mesh {
     // A late tick means that this rank was not running, and then the others may not have been either.
     const duration awake = std::min<duration>(now - std::exchange(last_tick_, now), 2 * heartbeat_);
     accepting_ = true;
-    for (std::size_t i = 0, count = links_.size(); i < count; ++i) {
-      link& each = *links_[i];
+    for (const auto& held : links_) {
+      link& each = *held;
       if (each.over || each.muted) continue;
       each.silence += awake;
       if (each.silence - 2 * heartbeat_ > peer_timeout_) {  // its last heartbeat came before it fell silent

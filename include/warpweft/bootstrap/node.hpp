@@ -99,7 +99,7 @@ class node final : public mesh::observer {
     closing_ = true;
   }
 
-  void spread_news() {
+  [[gnu::cold, gnu::noinline]] void spread_news() {
     if (const std::string news = roster_.take_news(); !news.empty()) mesh_.flood(kind::fates, news);
     if (const std::string news = ballot_.take_news(); !news.empty()) mesh_.flood(kind::votes, news);
   }
@@ -127,7 +127,7 @@ class node final : public mesh::observer {
     return roster_.of(rank) != fate::present && roster_.of(rank) != fate::left;
   }
 
-  link& link_to(int peer) {
+  [[gnu::cold, gnu::noinline]] link& link_to(int peer) {
     if (link* known = mesh_.find(peer)) return *known;
     const auto entry = [&](int rank) -> const contact& { return table_[static_cast<std::size_t>(rank)]; };
     return mesh_.call(peer, route(entry(self_.rank), entry(peer)), false);
@@ -154,7 +154,7 @@ class node final : public mesh::observer {
     return found;
   }
 
-  void doubt(suspicion fresh) {
+  [[gnu::cold, gnu::noinline]] void doubt(suspicion fresh) {
     if (!doubted(fresh.peer, fresh.loss)) doubts_.push_back(std::move(fresh));
   }
 

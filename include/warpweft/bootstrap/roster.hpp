@@ -14,7 +14,7 @@ namespace warpweft::inline WARPWEFT_ABI::detail::control {
 
 inline bool is_loss(fate what) { return what == fate::refused || what == fate::silent || what == fate::died; }
 
-inline std::string name_ranks(const std::vector<int>& ranks) {
+[[gnu::cold, gnu::noinline]] inline std::string name_ranks(const std::vector<int>& ranks) {
   return detail::name_ranks(std::vector<std::size_t>(ranks.begin(), ranks.end()));
 }
 
@@ -28,7 +28,7 @@ class roster {
   [[nodiscard]] bool contains(int rank) const { return rank >= 0 && rank < size(); }
 
   /// Whether that was news.
-  bool learn(int rank, fate what) {
+  [[gnu::cold, gnu::noinline]] bool learn(int rank, fate what) {
     if (what <= of(rank)) return false;
     if (of(rank) == fate::present) --present_;
     fates_[static_cast<std::size_t>(rank)] = what;
@@ -56,7 +56,7 @@ class roster {
     return runs;
   }
 
-  [[nodiscard]] std::vector<int> those(bool (*wanted)(fate)) const {
+  [[nodiscard, gnu::cold, gnu::noinline]] std::vector<int> those(bool (*wanted)(fate)) const {
     std::vector<int> ranks;
     for (int rank = 0; rank < size(); ++rank) {
       if (wanted(of(rank))) ranks.push_back(rank);
@@ -66,7 +66,7 @@ class roster {
 
   /// The ranks that may be running on the other side of a partition. Once there is a sign of one, a refused
   /// connection proves nothing: that side may have closed this job and carried on in a new one.
-  [[nodiscard]] std::vector<int> rivals() const {
+  [[nodiscard, gnu::cold, gnu::noinline]] std::vector<int> rivals() const {
     if (those([](fate what) { return what == fate::silent; }).empty()) return {};
     return those([](fate what) { return what == fate::silent || what == fate::refused || what == fate::vanished; });
   }
@@ -81,7 +81,7 @@ class roster {
   }
 
  private:
-  static void extend(std::string& runs, int rank, fate what) {
+  [[gnu::cold, gnu::noinline]] static void extend(std::string& runs, int rank, fate what) {
     fate_run last{};
     std::string_view tail = std::string_view(runs).substr(runs.empty() ? 0 : runs.size() - sizeof last);
     if (take(tail, last) && last.what == what && last.first + last.count == rank) {

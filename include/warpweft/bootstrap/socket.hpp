@@ -32,13 +32,13 @@ inline void tune(const file_descriptor& socket) {
 }
 
 /// Empty, with errno set, if the system has no such family of addresses. Throws if a limit was hit.
-inline file_descriptor open_socket(const socket_address& address) {
+[[gnu::cold, gnu::noinline]] inline file_descriptor open_socket(const socket_address& address) {
   file_descriptor socket(::socket(address.is_v4() ? AF_INET : AF_INET6, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (!socket && errno != EAFNOSUPPORT) throw_system_error(errno, "cannot open a socket to the other ranks");
   return socket;
 }
 
-inline socket_address local_address(const file_descriptor& socket) {
+[[gnu::cold, gnu::noinline]] inline socket_address local_address(const file_descriptor& socket) {
   sockaddr_storage native{};
   socklen_t length = sizeof native;
   ::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&native), &length);
@@ -46,7 +46,7 @@ inline socket_address local_address(const file_descriptor& socket) {
 }
 
 /// Starts to connect. Empty, with errno set, if that failed at once.
-inline file_descriptor dial(const socket_address& address) {
+[[gnu::cold, gnu::noinline]] inline file_descriptor dial(const socket_address& address) {
   file_descriptor socket = open_socket(address);
   if (!socket) return {};
   tune(socket);
@@ -124,7 +124,7 @@ class listener {
 };
 
 /// `poll`, with a deadline. It may return early.
-inline void wait_for_sockets(pollfd* sockets, std::size_t count, time_point until) {
+[[gnu::cold, gnu::noinline]] inline void wait_for_sockets(pollfd* sockets, std::size_t count, time_point until) {
   const long wait = std::chrono::ceil<milliseconds>(until - steady_clock::now()).count();
   ::poll(sockets, count, wait < 0 ? 0 : wait > 1000 ? 1000 : static_cast<int>(wait));
 }

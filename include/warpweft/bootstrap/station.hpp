@@ -27,7 +27,7 @@ class station {
     explicit access(station& owner) : owner_(owner), lock_(owner.mutex_) {}
     access(const access&) = delete;
     access& operator=(const access&) = delete;
-    ~access() {
+    [[gnu::cold, gnu::noinline]] ~access() {
       const bool failed = owner_.node_.failure().has_value();
       owner_.rouse();
       lock_.unlock();
@@ -38,7 +38,7 @@ class station {
     node* operator->() const { return &owner_.node_; }
 
     /// Sleeps until there may be news.
-    void wait(time_point until) {
+    [[gnu::cold, gnu::noinline]] void wait(time_point until) {
       owner_.rouse();
       owner_.changed_.wait_until(lock_, std::min(until, deadline_after(milliseconds(1000))));
     }
@@ -97,7 +97,7 @@ class station {
 
  private:
   /// Wakes the thread if it sleeps on the wrong sockets. Needs the lock.
-  void rouse() {
+  [[gnu::cold, gnu::noinline]] void rouse() {
     const auto& links = node_.links().links();
     bool stale = first_link + links.size() != waited_.size();
     for (std::size_t i = 0; i < links.size() && !stale; ++i) {

@@ -182,10 +182,12 @@ inline framing take_message(std::string_view& bytes, std::size_t limit, message&
   return framing::whole;
 }
 
-inline void append_message(std::string& out, kind type, std::string_view body) {
+[[gnu::cold, gnu::noinline]] inline void append_message(std::string& out, kind type, std::string_view body) {
   out.append(bytes_of(header{type, static_cast<std::uint32_t>(body.size())})).append(body);
 }
 
-inline std::string joined(std::string_view first, std::string_view second) { return std::string(first).append(second); }
+[[gnu::cold, gnu::noinline]] inline std::string joined(std::string_view first, std::string_view second) {
+  return std::string(first).append(second);
+}
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::control
