@@ -53,15 +53,13 @@ class tree_builder {
   tree_builder(team_shape& shape, std::span<const int> hosts, const team_terms& terms)
       : shape_(shape), terms_(terms), order_(hosts.size()) {
     const auto host = [&](int rank) { return hosts[static_cast<std::size_t>(rank)]; };
+    std::vector<int> first(static_cast<std::size_t>(*std::max_element(hosts.begin(), hosts.end())) + 1);
+    const auto leader = [&](int rank) -> int& { return first[static_cast<std::size_t>(host(rank))]; };
+    for (auto rank = static_cast<int>(hosts.size()); rank-- != 0;) leader(rank) = rank;
     std::iota(order_.begin(), order_.end(), 0);
-    std::stable_sort(order_.begin(), order_.end(), [&](int one, int other) { return host(one) < host(other); });
-    std::vector<int> first(static_cast<std::size_t>(host(order_.back())) + 1, -1);
-    for (const int rank : order_) {
-      int& lowest = first[static_cast<std::size_t>(host(rank))];
-      if (lowest < 0) lowest = rank;
-    }
-    const auto leader = [&](int rank) { return first[static_cast<std::size_t>(host(rank))]; };
-    std::stable_sort(order_.begin(), order_.end(), [&](int one, int other) { return leader(one) < leader(other); });
+    std::sort(order_.begin(), order_.end(), [&](int one, int other) {
+      return leader(one) != leader(other) ? leader(one) < leader(other) : one < other;
+    });
 
     std::vector<node> nodes;  // in each host, the ranks
     for (std::size_t at = 0; at < order_.size(); ++at) {
@@ -126,14 +124,15 @@ class tree_builder {
       widest = std::max(widest, split.least + (split.larger != 0 ? 1 : 0));
       nodes[at] = {group, split.groups};
     }
-    // A message costs about as much as this many bytes do.
-    const std::uint32_t worth = mapped ? 16 << 10 : 128 << 10;
+    // A second step costs about as much as `worth` more bytes do, and a message's fixed cost fades by `piece`.
+    constexpr std::uint32_t worth = 32 << 10;
+    const std::uint32_t piece = mapped ? 32 << 10 : 256 << 10;
     level_plan& level = plan.level[plan.levels++];
     level.core = core;
     level.first_link = plan.links;
     level.whole_bytes = worth / static_cast<std::uint32_t>(std::max(widest - 1, 1));
     plan.links += static_cast<std::uint32_t>(widest - 1);
-    plan.least_piece = std::max(plan.least_piece, worth);
+    plan.least_piece = std::max(plan.least_piece, piece);
     return true;
   }
 
@@ -157,7 +156,7 @@ class tree_builder {
 inline void share_scratch(team_shape& shape, const team_terms& terms) {
   constexpr std::size_t least_slot = 256;  // the largest element of a reduction
   team_plan& plan = shape.plan;
-  const std::size_t largest_slot = std::size_t{plan.least_piece} < (128 << 10) ? 128 << 10 : 256 << 10;
+  const std::size_t largest_slot = std::max<std::size_t>(plan.least_piece, 128 << 10);
   shape.inboxes = plan.links + (plan.levels > 1 ? 1 : 0);
   const std::size_t slots = (std::size_t{shape.inboxes} * slots_per_inbox) + static_cast<std::size_t>(plan.levels);
   const auto channels = static_cast<std::size_t>(terms.channels);
