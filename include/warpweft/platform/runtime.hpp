@@ -16,4 +16,5 @@
 #include <warpweft/platform/back_end.hpp>
 #include <warpweft/platform/buffer.hpp>
 #include <warpweft/platform/launch.hpp>
+#include <warpweft/platform/ordered_map.hpp>
 #include <warpweft/platform/stream.hpp>
