@@ -5,6 +5,7 @@
 #include "data.hpp"
 #include "fabric/round_trips.hpp"
 #include "failure.hpp"
+#include "gpu/vendor_scenarios.hpp"
 #include "lanes.hpp"
 #include "lifetime.hpp"
 #include "memory.hpp"

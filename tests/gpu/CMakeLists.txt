@@ -1,0 +1,66 @@
+warpweft_add_program(gpu_layouts TYPE OBJECT SOURCES layouts.cpp OPTIMIZE -O0)
+if(WARPWEFT_BACKEND STREQUAL "cpu")
+  return()
+endif()
+
+# A program of objects from both compilers, linked in both orders. With no GPU, it must say so.
+warpweft_add_program(mixed_kernel TYPE OBJECT SOURCES mixed_kernel.cpp OPTIMIZE ${WARPWEFT_OPTIMIZE_TESTS})
+target_include_directories(mixed_kernel PRIVATE ..)
+find_program(WARPWEFT_HOST_COMPILER NAMES g++ c++ REQUIRED)
+set(host_compiler "${WARPWEFT_HOST_COMPILER}")
+if(WARPWEFT_BACKEND STREQUAL "cuda")
+  list(TRANSFORM CUDAToolkit_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE runtime_headers)
+  list(APPEND host_compiler ${runtime_headers})
+else()
+  list(APPEND host_compiler "-idirafter${WARPWEFT_HIP_INCLUDE_DIR}")
+endif()
+string(TOUPPER "WARPWEFT_${WARPWEFT_BACKEND}" back_end_macro)
+add_custom_command(OUTPUT mixed_main.o DEPENDS mixed_main.cpp DEPFILE mixed_main.d COMMAND_EXPAND_LISTS VERBATIM
+  COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${host_compiler} -std=c++20 -fPIE -D${back_end_macro} -MD -MF mixed_main.d
+    "-I${PROJECT_SOURCE_DIR}/include" "-I${PROJECT_SOURCE_DIR}/tests"
+    "-idirafter$<JOIN:$<TARGET_PROPERTY:Libfabric::fabric,INTERFACE_INCLUDE_DIRECTORIES>,;-idirafter>"
+    -c "${CMAKE_CURRENT_SOURCE_DIR}/mixed_main.cpp" -o mixed_main.o)
+add_custom_target(mixed_main DEPENDS mixed_main.o)
+
+function(add_mixed_program name)
+  add_executable(${name} ${ARGN})
+  add_dependencies(${name} mixed_main)
+  set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX)
+  target_link_libraries(${name} PRIVATE warpweft::${WARPWEFT_BACKEND})
+  warpweft_add_run("gpu: ${name} runs, or says that there is no GPU" COMMAND ${name}
+    ENVIRONMENT WARPWEFT_PROVIDER=tcp WARPWEFT_INTERFACE=lo)
+  set_tests_properties("gpu: ${name} runs, or says that there is no GPU" PROPERTIES
+    PASS_REGULAR_EXPRESSION "the kernel read 42;unsupported: .*no GPU: this program was built for")
+endfunction()
+add_mixed_program(mixed_host_first mixed_main.o $<TARGET_OBJECTS:mixed_kernel>)
+add_mixed_program(mixed_kernel_first $<TARGET_OBJECTS:mixed_kernel> mixed_main.o)
+
+# The rest needs no GPU, and `./dev gpu` leaves it out by its label.
+set(probes -std=c++20 "-I${PROJECT_SOURCE_DIR}/include" -MD -MF probes.d "${CMAKE_CURRENT_SOURCE_DIR}/probes.cpp")
+if(WARPWEFT_BACKEND STREQUAL "cuda")
+  set(compiler "${CMAKE_CUDA_COMPILER}")
+  set(registers probes.registers)
+  set(filter "~[amd]")
+  add_custom_command(OUTPUT probes.s ${registers} DEPENDS probes.cpp DEPFILE probes.d VERBATIM
+    COMMAND ${compiler} -arch=sm_90 --ptx -x cu ${probes} -o probes.s
+    COMMAND "${CUDAToolkit_BIN_DIR}/ptxas" -arch=sm_90 --verbose probes.s -o probes.cubin 2> ${registers})
+  warpweft_add_test(host_side_test HOST_SOURCES host_side_test.cpp OPTIMIZE -O0 LABELS compiled)
+else()
+  separate_arguments(compiler UNIX_COMMAND "'${CMAKE_CXX_COMPILER}' ${CMAKE_CXX_FLAGS}")
+  set(registers probes.s)
+  add_custom_command(OUTPUT probes.s DEPENDS probes.cpp DEPFILE probes.d VERBATIM
+    COMMAND ${compiler} --offload-arch=gfx942 --cuda-device-only -O2 -S -x hip ${probes} -o probes.s)
+endif()
+
+warpweft_add_test(assembly_test NO_CASES HOST_SOURCES assembly_test.cpp "${CMAKE_CURRENT_BINARY_DIR}/probes.s" OPTIMIZE -O0)
+set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/probes.s" PROPERTIES HEADER_FILE_ONLY ON)
+warpweft_add_cases(assembly_test PREFIX gpu FILTER "${filter}" LABELS compiled ENVIRONMENT
+  "WW_TEST_LISTING=${CMAKE_CURRENT_BINARY_DIR}/probes.s" "WW_TEST_REGISTERS=${CMAKE_CURRENT_BINARY_DIR}/${registers}")
+
+set(commands "${CMAKE_CURRENT_SOURCE_DIR}/commands.sh")
+warpweft_add_run("gpu: the plain command builds the first example" LABELS compiled TIMEOUT 400
+  COMMAND "${commands}" plain ${WARPWEFT_BACKEND} ${compiler})
+warpweft_add_run("gpu: the first example builds for the other architectures" LABELS compiled TIMEOUT 400
+  COMMAND "${commands}" targets ${WARPWEFT_BACKEND} ${compiler})
+warpweft_add_run("gpu: an ordinary compiler refuses kernel code by name" LABELS compiled
+  COMMAND "${commands}" refusal ${WARPWEFT_BACKEND} ${host_compiler})

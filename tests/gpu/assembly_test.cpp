@@ -1,0 +1,220 @@
+// Holds the code that is generated for `probes.cpp` to the memory model and the register budget. Each property is
+// checked twice: it holds in the listing, and it fails once the listing has been edited to break it.
+#include <cstddef>
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "gpu/listing.hpp"
+#include "support/catch.hpp"
+
+namespace {
+
+using listing::act;
+using listing::instruction;
+using listing::kernel;
+using listing::scope;
+
+/// The file that an environment variable names.
+std::string read_file(const char* variable) {
+  const char* path = std::getenv(variable);
+  REQUIRE(path != nullptr);
+  std::ostringstream text;
+  REQUIRE(text << std::ifstream(path).rdbuf());
+  return text.str();
+}
+
+bool is_ptx() { return listing::has(read_file("WW_TEST_LISTING"), ".entry "); }
+
+struct edit {
+  std::string from, to;
+
+  [[nodiscard]] std::string applied_to(std::string text) const {
+    for (std::size_t at = 0; (at = text.find(from, at)) != std::string::npos; at += to.size()) {
+      text.replace(at, from.size(), to);
+    }
+    return text;
+  }
+};
+
+/// A way to break a property, for each vendor.
+struct breakage {
+  edit ptx, gfx942;
+};
+
+void check_property(const char* probe, bool (*holds)(const kernel&), const std::vector<breakage>& breakages) {
+  CAPTURE(probe);
+  const std::string text = read_file("WW_TEST_LISTING");
+  CHECK(holds(kernel(text, probe)));
+  for (const breakage& each : breakages) {
+    const edit& change = is_ptx() ? each.ptx : each.gfx942;
+    CAPTURE(change.from, change.to);
+    CHECK_FALSE(holds(kernel(change.applied_to(text), probe)));
+  }
+}
+
+listing::test a(act what) {
+  return [what](const instruction& one) { return one.what == what; };
+}
+listing::test a(act what, scope within) {
+  return [what, within](const instruction& one) { return one.is(what, within); };
+}
+
+bool is_descriptor(const instruction& one) { return one.is(act::store, scope::system) && one.bytes == 16; }
+bool publishes(const instruction& one) { return is_descriptor(one) || one.is(act::atomic, scope::system); }
+bool writes(const instruction& one) { return one.writes(); }
+
+/// Whether some `from` leads to a `goal` without passing an `obstacle`.
+bool any_leads(const kernel& code, const listing::test& from, const listing::test& goal,
+               const listing::test& obstacle = nullptr) {
+  return code.count([&](const instruction& one) { return from(one) && code.leads(one, goal, obstacle); }) != 0;
+}
+
+/// The only store with a smaller scope is the one that caches the ring's credit.
+bool stores_have_system_scope(const kernel& code) {
+  return code.count(is_descriptor) == 2 && code.count(a(act::store, scope::none)) == 0 &&
+         code.count(a(act::store, scope::device)) == 1;
+}
+
+bool signals_follow_a_release(const kernel& code) {
+  return code.count(is_descriptor) == 4 && code.count(a(act::atomic, scope::system)) == 1 &&
+         !code.leads(code.code().front(), publishes, a(act::release, scope::system));
+}
+
+/// `Counters` words of 64 bits are polled, beside the abort word, and each is acquired.
+template <std::size_t Counters>
+bool polls_have_system_scope(const kernel& code) {
+  const auto polls = [&](const instruction& one) { return one.is(act::load, scope::system) && code.in_loop(one); };
+  const auto acquires = [](const instruction& one) { return one.acquires && one.within == scope::system; };
+  const auto acquired = [&](const instruction& one) {
+    return polls(one) && one.bytes == 8 && (one.acquires || code.leads(one, acquires));
+  };
+  return code.count(acquired) >= Counters &&
+         code.count([&](const instruction& one) { return polls(one) && one.bytes == 4; }) >= 1;
+}
+
+bool write_backs_are_awaited(const kernel& code) {
+  const auto goes_on = [](const instruction& one) {
+    return one.writes() || one.what == act::barrier || one.what == act::end;
+  };
+  return code.count(a(act::release)) != 0 && !any_leads(code, a(act::release), goes_on, a(act::wait));
+}
+
+bool waves_drain(const kernel& code) {
+  return code.count(a(act::barrier)) != 0 && !any_leads(code, writes, a(act::barrier), a(act::wait));
+}
+
+bool copies_precede_a_barrier(const kernel& code) {
+  return code.count(a(act::store, scope::none)) != 0 &&
+         !any_leads(code, a(act::store, scope::none), publishes, a(act::barrier));
+}
+
+/// One loop for aligned data and one for shifted data, each with four loads in flight.
+bool copies_are_wide(const kernel& code) {
+  std::size_t loops = 0;
+  int in_flight = 0;
+  for (const instruction& one : code.code()) {
+    if (one.what == act::load && one.bytes == 16 && code.in_loop(one) && ++in_flight == 4) ++loops;
+    if (one.what == act::store || one.what == act::wait) in_flight = 0;
+  }
+  const auto wide_store = [](const instruction& one) { return one.is(act::store, scope::none) && one.bytes == 16; };
+  return loops == 2 && code.count(wide_store) == 6;
+}
+
+/// The other system-scope releases each publish a fault, whose status is a 32-bit store. Host memory is not read up to
+/// the shuffle that ends the reservation, and after it only on a branch.
+template <std::size_t Releases>
+bool ring_costs(const kernel& code) {
+  const auto fault_status = [](const instruction& one) { return one.is(act::store, scope::system) && one.bytes == 4; };
+  const auto another_write = [&](const instruction& one) { return one.writes() && !fault_status(one); };
+  const auto on_the_way = [&](const instruction& one) {
+    return one.is(act::release, scope::system) && code.leads(one, another_write, fault_status);
+  };
+  const listing::test host_read = a(act::load, scope::system);
+  return code.count(on_the_way) == Releases &&
+         code.count([&](const instruction& one) { return on_the_way(one) && code.in_loop(one); }) == 0 &&
+         !code.leads(code.code().front(), host_read, a(act::shuffle)) &&
+         code.leads(code.code().front(), is_descriptor, host_read) &&
+         any_leads(code, is_descriptor, a(act::end), host_read);
+}
+
+/// The number that follows `label`, or with `before` the one that precedes it, in the report on a kernel.
+int figure(const std::string& report, const std::string& probe, const std::string& label, bool before = false) {
+  const std::size_t section = report.find(is_ptx() ? "'" + probe + "'" : " " + probe + "\n    .private_segment");
+  const std::size_t at = report.find(label, section);
+  REQUIRE(at != std::string::npos);
+  return std::stoi(report.substr(before ? report.rfind(' ', at - 1) : at + label.size(), 12));
+}
+
+bool fits(const std::string& report, const std::string& probe, int registers) {
+  if (is_ptx()) {
+    return figure(report, probe, "Used ") <= registers && figure(report, probe, " bytes stack frame", true) == 0 &&
+           figure(report, probe, " bytes spill stores", true) == 0;
+  }
+  return figure(report, probe, ".vgpr_count:") <= registers && figure(report, probe, ".vgpr_spill_count:") == 0 &&
+         figure(report, probe, ".sgpr_spill_count:") == 0 && figure(report, probe, ".private_segment_fixed_size:") == 0;
+}
+
+const edit no_waits{"vmcnt(0)", "vmcnt(1)"};
+const breakage descriptors_for_the_device{{".sys.global.v2.b64", ".gpu.global.v2.b64"}, {"off sc0 sc1", "off sc1"}};
+
+}  // namespace
+
+TEST_CASE("values and descriptors are stored with system scope") {
+  check_property("probe_put_value", stores_have_system_scope,
+                 {descriptors_for_the_device, {{"st.relaxed.sys.global.b64", "st.global.b64"}, {" sc0 sc1", ""}}});
+}
+
+TEST_CASE("a signal has system scope on both routes, and follows a system-scope release") {
+  check_property("probe_put_signal_async", signals_follow_a_release,
+                 {descriptors_for_the_device,
+                  {{"atom.relaxed.sys", "atom.relaxed.gpu"}, {"global_atomic_add_x2", "v_nop"}},
+                  {{"fence.acq_rel.sys", "fence.acq_rel.gpu"}, {"buffer_wbl2 sc0 sc1", "buffer_wbl2 sc1"}}});
+}
+
+TEST_CASE("waits poll and acquire with system scope, and watch the abort word") {
+  const std::vector<breakage> breakages{
+      {{"ld.acquire.sys", "ld.acquire.gpu"}, {" sc0 sc1", " sc1"}},
+      {{"ld.acquire.sys", "ld.relaxed.sys"}, {"buffer_inv sc0 sc1", "buffer_inv sc1"}},
+      {{"ld.relaxed.sys.global.b32", "ld.global.b32"}, {"global_load_dword ", "v_mov_b32 "}}};
+  check_property("probe_consume", polls_have_system_scope<2>, breakages);
+  check_property("probe_quiet", polls_have_system_scope<1>, breakages);
+}
+
+TEST_CASE("each cache write-back is awaited, and each wave drains its stores before a barrier", "[amd]") {
+  for (const char* probe : {"probe_exchange", "probe_put_signal", "probe_quiet"}) {
+    check_property(probe, write_backs_are_awaited, {{.gfx942 = no_waits}});
+    check_property(probe, waves_drain, {{.gfx942 = no_waits}});
+  }
+}
+
+TEST_CASE("a block's copy precedes a barrier, and the barrier its signal") {
+  check_property("probe_put_signal_async", copies_precede_a_barrier, {{{"bar.sync", "nop"}, {"s_barrier", "s_nop"}}});
+}
+
+TEST_CASE("copies use 16-byte accesses with four loads in flight, aligned or not") {
+  check_property(
+      "probe_put_signal_async", copies_are_wide,
+      {{{"ld.v4.b32", "ld.v2.b32"}, {"global_load_dwordx4", "global_load_dwordx2"}},
+       {{"st.v4.b32", "st.v2.b32"}, {"flat_store_dwordx4", "flat_store_dwordx2"}},
+       {{"ld.v4.b32", "st.b32;\nld.v4.b32"}, {"global_load_dwordx4", "s_waitcnt vmcnt(0)\nglobal_load_dwordx4"}}});
+}
+
+TEST_CASE("an un-full ring costs no read of host memory, and one release for a put with a signal") {
+  const std::vector<breakage> breakages{
+      {{"ld.relaxed.gpu.global.b64", "ld.relaxed.sys.global.b64"}, {"offset:128 sc1", "offset:128 sc0 sc1"}},
+      {{"activemask", "fence.acq_rel.sys;\nactivemask"}, {"ds_bpermute", "buffer_wbl2 sc0 sc1\nds_bpermute"}}};
+  check_property("probe_put_signal_async", ring_costs<1>, breakages);
+  check_property("probe_put_value", ring_costs<0>, breakages);
+}
+
+TEST_CASE("a kernel that sends and consumes needs at most 40 registers, and spills none") {
+  const std::string report = read_file("WW_TEST_REGISTERS");
+  CHECK(fits(report, "probe_exchange", 40));
+  CHECK_FALSE(fits(report, "probe_greedy", 40));
+  const edit spill = is_ptx() ? edit{" 0 bytes spill stores", " 8 bytes spill stores"}
+                              : edit{".vgpr_spill_count: 0", ".vgpr_spill_count: 2"};
+  CHECK_FALSE(fits(spill.applied_to(report), "probe_exchange", 40));
+}

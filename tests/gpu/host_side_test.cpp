@@ -1,0 +1,238 @@
+// The GPU platform's host code, and worlds on top of it, against a model of the runtime. The C++ compiler builds it.
+#if defined(WARPWEFT_CUDA)
+#include <algorithm>
+#include <array>
+#include <barrier>
+#include <cstddef>
+#include <functional>
+#include <future>
+#include <span>
+#include <stdexcept>
+#include <vector>
+
+#include <warpweft/warpweft.hpp>
+
+#include "gpu/model_runtime.hpp"
+#include "support/catch.hpp"
+
+namespace ww = warpweft;
+namespace platform = ww::detail::platform;
+
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+platform::device open_gpu(int index) { return platform::device::open(index, 0, {}); }
+
+/// Whatever a test does, the library leaks nothing, waits for no kernel, and leaves no error for the user to find.
+struct watched {
+  watched() {
+    model::state = {};
+    model::may_call = true;
+  }
+  watched(const watched&) = delete;
+  watched& operator=(const watched&) = delete;
+  ~watched() {
+    platform::finish_retiring();
+    CHECK(model::allocations.empty());
+    CHECK(model::pinned.empty());
+    CHECK(model::state.stalls == 0);
+    CHECK(model::state.broken_captures == 0);
+    CHECK(model::state.calls_by_strangers == 0);
+    CHECK(model::last_error == cudaSuccess);
+    CHECK(model::mode == cudaStreamCaptureModeGlobal);
+  }
+};
+
+void start_kernel(const ww::stream& on, ww::grid shape = {}) {
+  static const int kernel = 0;
+  platform::gpu::launch(on.native(), shape, &kernel, nullptr);
+}
+
+platform::segment_handle from_another_process(const platform::segment& memory) {
+  platform::segment_handle handle = memory.handle();
+  handle.process += 2;
+  return handle;
+}
+
+std::byte first_byte(const platform::segment& memory) {
+  return *static_cast<std::byte*>(model::reachable(memory.lanes()));
+}
+
+/// Runs `body` on two ranks that are threads, and returns what each returned.
+std::vector<bool> on_two_ranks(bool direct, const std::function<bool(ww::world&)>& body) {
+  std::barrier meeting(2);
+  std::array<std::span<const std::byte>, 2> offers;
+  const auto run = [&](int rank) {
+    model::may_call = true;
+    const ww::bootstrap rendezvous{rank, 2, [&](std::span<const std::byte> mine, std::span<std::byte> everyone) {
+                                     offers.at(static_cast<std::size_t>(rank)) = mine;
+                                     meeting.arrive_and_wait();
+                                     std::ranges::copy(offers[1], std::ranges::copy(offers[0], everyone.begin()).out);
+                                     meeting.arrive_and_wait();
+                                   }};
+    ww::options options;
+    options.direct = direct;
+    options.provider = "tcp";
+    options.interface = "lo";
+    ww::world world(rendezvous, options);
+    return body(world);
+  };
+  std::future<bool> second = std::async(std::launch::async, run, 1);
+  return {run(0), second.get()};
+}
+
+}  // namespace
+
+TEST_CASE_METHOD(watched, "modelled: the ranks of a host take its GPUs in turn") {
+  CHECK(platform::device::open(std::nullopt, 3, {}).pci_address() == "0000:a1:00.0");
+  CHECK(model::current == 1);
+  CHECK(open_gpu(0).needs_flush());
+  CHECK_THROWS_WITH(open_gpu(2), ContainsSubstring("device 2 does not exist"));
+  model::state.devices = 0;
+  CHECK_THROWS_WITH(ww::buffer<int>(1), ContainsSubstring("no GPU"));
+}
+
+TEST_CASE_METHOD(watched, "modelled: parts of one tensor are exported by its base, and mapped once") {
+  const auto other = open_gpu(1);
+  const auto gpu = open_gpu(0);
+  void* tensor = nullptr;
+  cudaMalloc(&tensor, 1 << 20);
+  std::byte* inside = static_cast<std::byte*>(tensor) + 70'001;
+  {
+    const auto whole = platform::borrow(gpu, tensor, 100);
+    const auto part = platform::borrow(gpu, inside, 100);
+    CHECK(part->for_nic().dmabuf >= 0);
+    CHECK(part->for_nic().dmabuf_offset == 70'001 % platform::page_size());
+    CHECK(model::state.last_dmabuf_bytes == platform::page_size());
+    const std::byte mark{42};
+    platform::upload(gpu, inside, &mark, 1);
+
+    const auto mapped_part = platform::map_peer(other, from_another_process(*part));
+    const auto mapped_whole = platform::map_peer(other, from_another_process(*whole));
+    REQUIRE((mapped_part && mapped_whole));
+    CHECK(first_byte(*mapped_part) == mark);
+    CHECK(mapped_part->lanes() - mapped_whole->lanes() == 70'001);
+    CHECK(model::state.ipc_opens == 1);
+    CHECK(model::current == 0);
+  }
+  CHECK_THROWS_WITH(platform::borrow(gpu, inside, 1 << 20), ContainsSubstring("past the end"));
+  CHECK_THROWS_WITH(platform::borrow(other, inside, 1), ContainsSubstring("is on GPU 0"));
+  CHECK_THROWS_WITH(platform::borrow(gpu, &tensor, 1), ContainsSubstring("pageable"));
+  cudaFree(tensor);
+}
+
+TEST_CASE_METHOD(watched, "modelled: another GPU gets a mapping, and atomics, only where they work") {
+  model::state.ipc = GENERATE(true, false);
+  model::state.peer_atomics = GENERATE(true, false);
+  const auto other = open_gpu(1);
+  const auto gpu = open_gpu(0);
+  const auto memory = platform::allocate_shared(gpu, platform::memory_kind::device, 100);
+  CHECK(first_byte(*memory) == std::byte{0});
+  CHECK(platform::map_peer(gpu, memory->handle())->atomics());
+  for (const auto& handle : {memory->handle(), from_another_process(*memory)}) {
+    const auto mapped = platform::map_peer(other, handle);
+    REQUIRE((mapped != nullptr) == model::state.ipc);
+    if (mapped) CHECK(mapped->atomics() == model::state.peer_atomics);
+  }
+}
+
+TEST_CASE_METHOD(watched, "modelled: pinned memory is shared, and takes no atomics from kernels") {
+  const auto gpu = open_gpu(0);
+  const auto memory = platform::allocate_shared(gpu, platform::memory_kind::host, 100);
+  const auto mapped = platform::map_peer(gpu, from_another_process(*platform::borrow(gpu, memory->lanes() + 7, 9)));
+  REQUIRE(mapped);
+  memory->host()[7] = std::byte{42};
+  CHECK(mapped->host()[0] == std::byte{42});
+  CHECK(model::pinned.size() == 2);
+  CHECK_FALSE((memory->atomics() || mapped->atomics()));
+}
+
+TEST_CASE_METHOD(watched, "modelled: freeing waits for no kernel, on an owned or a borrowed stream") {
+  const auto gpu = open_gpu(0);
+  cudaStream_t users = nullptr;
+  cudaStreamCreateWithPriority(&users, 0, 0);
+  const ww::stream stream = GENERATE(true, false) ? ww::stream() : ww::stream(users);
+  start_kernel(stream);
+  (void)ww::buffer<int>(1);
+  (void)platform::allocate_shared(gpu, platform::memory_kind::host, 100);
+  CHECK(model::allocations.size() + model::pinned.size() == 2);
+  stream.synchronize();
+  CHECK(model::allocations.size() + model::pinned.size() == 0);
+}
+
+TEST_CASE_METHOD(watched, "modelled: a full GPU frees what was put off before it gives up") {
+  model::state.most_allocations = 1;
+  const ww::stream stream;
+  start_kernel(stream);
+  (void)ww::buffer<int>(1);
+  const ww::buffer<int> second(1);
+  CHECK(std::exchange(model::state.stalls, 0) == 1);
+  CHECK_THROWS_WITH(ww::buffer<int>(1), ContainsSubstring("cannot allocate 4 bytes"));
+}
+
+TEST_CASE_METHOD(watched, "modelled: unwinding past a waiting kernel neither waits nor frees its memory") {
+  cudaStream_t native = nullptr;
+  CHECK_THROWS([&] {
+    const ww::buffer<int> in_use(1);
+    const ww::stream stream;
+    native = stream.native();
+    start_kernel(stream);
+    throw std::runtime_error("unwinding");
+  }());
+  REQUIRE(model::streams.contains(native));
+  CHECK(model::allocations.size() == 1);
+  CHECK(std::exchange(native->busy, false));
+  platform::finish_retiring();
+  CHECK_FALSE(model::streams.contains(native));
+}
+
+TEST_CASE_METHOD(watched, "modelled: buffers come and go during a graph capture without breaking it") {
+  const ww::stream stream;
+  stream.native()->capturing = true;
+  (void)ww::buffer<int>(1);
+  CHECK(model::allocations.size() == 1);
+  stream.native()->capturing = false;
+}
+
+TEST_CASE_METHOD(watched, "modelled: a launch keeps to the kernel's limits, and loads its neighbours once") {
+  open_gpu(1);
+  const ww::stream stream;
+  open_gpu(0);
+  start_kernel(stream);
+  start_kernel(stream, {1, 0, 99'000});
+  CHECK(model::state.last_threads == 128);
+  CHECK(model::state.kernels_loaded == 3);
+  CHECK(model::current == 0);
+  CHECK_THROWS_WITH(start_kernel(stream, {1, 129}), ContainsSubstring("allow 128 threads"));
+  CHECK_THROWS_WITH(start_kernel(stream, {1, 1, 99'001}), ContainsSubstring("99000 bytes of scratch"));
+}
+
+TEST_CASE_METHOD(watched, "modelled: mapped ranks get device windows, and reach each other's attached tensors") {
+  CHECK(on_two_ranks(true, [](ww::world& world) {
+          const int peer = 1 - world.rank();
+          auto window = world.allocate<int>(100);
+          const ww::buffer<int> tensor(100);
+          auto attached = world.attach(tensor.data() + 3, 50);
+          const bool right = world.device() == world.rank() && window.placement() == ww::placement::device &&
+                             model::around(window.direct(peer))->device == peer &&
+                             model::around(attached.direct(peer))->device == peer;
+          world.release(std::move(attached));
+          return right;
+        }) == std::vector{true, true});
+}
+
+TEST_CASE_METHOD(watched, "modelled: over TCP, windows are pinned and device memory is refused") {
+  CHECK(on_two_ranks(false, [](ww::world& world) {
+          const auto window = world.allocate<int>(100);
+          const auto signals = world.allocate_signals(1);
+          world.synchronize(ww::stream());
+          try {
+            (void)world.allocate<int>(1, {.placement = ww::placement::device});
+            return false;
+          } catch (const ww::error& refusal) {
+            return refusal.status() == ww::status::unsupported && window.placement() == ww::placement::host;
+          }
+        }) == std::vector{true, true});
+}
+#endif

@@ -1,0 +1,51 @@
+// Small kernels whose generated code `assembly_test.cpp` reads. They are never run.
+#include <cstddef>
+#include <cstdint>
+
+#include <warpweft/device.hpp>
+
+namespace ww = warpweft;
+
+using floats = ww::window_view<float>;
+
+extern "C" {
+
+WARPWEFT_KERNEL void probe_exchange(ww::world_view world, floats window, ww::signal_array_view arrived, int peer,
+                                    std::size_t count) {
+  const auto block = ww::this_block();
+  ww::put_signal_async(block, world, window.remote(peer, count), window.local(0), count, arrived[0]);
+  ww::consume(block, world, arrived[0]);
+}
+
+WARPWEFT_KERNEL void probe_put_signal_async(ww::world_view world, floats window, ww::signal_array_view arrived,
+                                            int peer, std::size_t count) {
+  ww::put_signal_async(ww::this_block(), world, window.remote(peer, count), window.local(0), count, arrived[0]);
+}
+
+WARPWEFT_KERNEL void probe_put_signal(ww::world_view world, floats window, ww::signal_array_view arrived, int peer,
+                                      const float* source, std::size_t count) {
+  ww::put_signal(ww::this_block(), world, window.remote(peer, 0), source, count, arrived[0]);
+}
+
+WARPWEFT_KERNEL void probe_put_value(ww::world_view world, ww::window_view<std::uint64_t> window, int peer) {
+  const auto lane = static_cast<std::size_t>(ww::this_block().rank());
+  ww::put_value(ww::this_thread(), world, window.remote(peer, lane), lane);
+}
+
+WARPWEFT_KERNEL void probe_consume(ww::world_view world, ww::signal_array_view arrived, float* data) {
+  if (ww::consume(ww::this_block(), world, arrived[0]) == ww::status::ok) data[ww::this_block().rank()] += 1;
+}
+
+WARPWEFT_KERNEL void probe_quiet(ww::world_view world) { ww::quiet(ww::this_block(), world); }
+
+/// Over the register budget on purpose: it holds 48 values at once.
+WARPWEFT_KERNEL void probe_greedy(ww::world_view world, float* data) {
+  const int lane = ww::this_block().rank();
+  float held[48];
+  WARPWEFT_UNROLL
+  for (int i = 0; i < 48; ++i) held[i] = data[lane + 256 * i];
+  ww::quiet(ww::this_block(), world);
+  WARPWEFT_UNROLL
+  for (int i = 0; i < 48; ++i) data[lane + 256 * (47 - i)] = held[i];
+}
+}
