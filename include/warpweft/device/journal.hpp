@@ -31,7 +31,8 @@ WARPWEFT_DEVICE WARPWEFT_COLD void record_operation(const world_handle& world, c
                                                     std::uint64_t bytes, bool direct) {
   if (direct) {  // the proxy counts the rest
     peer_tally& tally = world.state->journal.tallies[peer];
-    platform::fetch_add<scope::device>(&tally.operations, std::uint64_t{1});
+    const bool with_signal = during == call::put_signal || during == call::put_signal_async;
+    platform::fetch_add<scope::device>(&tally.operations, std::uint64_t{with_signal ? 2U : 1U});
     platform::fetch_add<scope::device>(&tally.bytes, bytes);
   }
   add_event(world, during, direct ? event_kind::direct : event_kind::network, peer, bytes);
