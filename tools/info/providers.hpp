@@ -40,7 +40,7 @@ inline table provider_table(software& has) {
     has.device_memory = has.device_memory || can.device_memory;
     constexpr std::array order{"first", "second", "third", "only by name"};
     out.rows.push_back({word(way.provider), word(order.at(static_cast<std::size_t>(tier))), word(names_of(way, all)),
-                        word(name_of(warpweft::detail::proxy::strategy_for(can).order)), flag(can.read),
+                        word(name_of(warpweft::detail::proxy::strategy_for(can, 1).order)), flag(can.read),
                         flag(can.device_memory), number(static_cast<double>(can.max_rma))});
   }
   return out;
