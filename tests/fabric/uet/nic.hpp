@@ -202,7 +202,9 @@ class nic {
 
   void settle(std::uint64_t id, std::size_t paid, int error) {
     const auto found = operations_.find(id);
-    if (found == operations_.end() || ((found->second.owed -= paid) > 0 && error == 0)) return;
+    if (found == operations_.end()) return;
+    found->second.owed -= paid;
+    if (found->second.owed > 0 && error == 0) return;
     const verb kind = found->second.kind;
     const std::uint64_t flags = access_for(kind) | (kind == verb::message ? FI_MSG : FI_RMA);
     complete({.op_context = found->second.context, .flags = flags, .err = error});
@@ -249,7 +251,8 @@ class nic {
   void serve_write(const header& head, std::span<const std::byte> payload, region& target) {
     target.write(head.address + head.offset, payload);
     const std::pair id(head.from, head.operation);
-    if ((placed_[id] += payload.size()) < head.total) return;
+    placed_[id] += payload.size();
+    if (placed_[id] < head.total) return;
     placed_.erase(id);
     if (head.has_data) complete({.flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA, .data = head.data});
     if (head.wants_receipt) answer(head, verb::receipt);
