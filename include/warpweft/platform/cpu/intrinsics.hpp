@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <ctime>
 
+#include <warpweft/platform/cpu/courtesy.hpp>
 #include <warpweft/platform/cpu/lane.hpp>
 #include <warpweft/platform/vocabulary.hpp>
 
@@ -113,8 +114,11 @@ inline std::uint64_t clock() {
 inline void relax(std::uint32_t spins, bool crowded) {
   constexpr std::uint32_t start_yielding = 64;
   constexpr std::uint32_t start_sleeping = start_napping + 1024;
-  if (spins < start_yielding && !crowded && !cpu::this_lane.crowded) {
+  const bool has_processor = !crowded && !cpu::this_lane.crowded;
+  if (spins < start_yielding && has_processor) {
     cpu::pause();
+  } else if (spins < start_napping && has_processor) {
+    cpu::this_threads_courtesy.yield();
   } else if (spins < start_napping) {
     ::sched_yield();
   } else {

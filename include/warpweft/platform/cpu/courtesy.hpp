@@ -1,0 +1,64 @@
+// How a waiting lane gives up its processor.
+#pragma once
+
+#include <sched.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+
+#include <warpweft/core/config.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::platform::cpu {
+
+/// Two threads that wait for each other can share one processor for many milliseconds while another is idle, which
+/// makes each exchange fifty times slower. So a thread whose yields keep switching to another moves itself.
+class courtesy {
+ public:
+  void yield() {
+    ::sched_yield();
+    if (--until_look_ == 0) look_around();
+  }
+
+ private:
+  static constexpr std::chrono::milliseconds shortest_stay{1};
+  static constexpr std::chrono::milliseconds longest_stay{1000};
+
+  static long switches() {
+    rusage usage{};
+    return ::getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nivcsw : 0;
+  }
+
+  [[gnu::cold, gnu::noinline]] void look_around() {
+    const auto now = std::chrono::steady_clock::now();
+    // The clock spreads the looks out, and skips half, or two threads in step would move together.
+    const auto chance = static_cast<unsigned>(now.time_since_epoch().count() % 61);
+    until_look_ = 8 + chance;
+    if (chance % 2 == 0 || now - moved_ < stay_) return;
+    const long before = switches();
+    ::sched_yield();
+    if (switches() == before) return;
+    stay_ = now - moved_ < 2 * stay_ ? std::min(2 * stay_, longest_stay) : shortest_stay;  // longer if it did not help
+    moved_ = now;
+    move();
+  }
+
+  /// The thread may run wherever it could before.
+  static void move() {
+    cpu_set_t allowed;
+    const int here = ::sched_getcpu();
+    if (here < 0 || ::sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+    cpu_set_t elsewhere = allowed;
+    CPU_CLR(static_cast<std::size_t>(here), &elsewhere);
+    if (::sched_setaffinity(0, sizeof elsewhere, &elsewhere) == 0) ::sched_setaffinity(0, sizeof allowed, &allowed);
+  }
+
+  unsigned until_look_ = 8;
+  std::chrono::steady_clock::time_point moved_;
+  std::chrono::milliseconds stay_ = shortest_stay;
+};
+
+inline constinit thread_local courtesy this_threads_courtesy;
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::platform::cpu
