@@ -27,9 +27,8 @@ WARPWEFT_DEVICE WARPWEFT_INLINE void store_element(std::byte* target, std::uint6
   using word = std::conditional_t<alignof(T) == 8, std::uint64_t,
                                   std::conditional_t<alignof(T) == 4, std::uint32_t,
                                                      std::conditional_t<alignof(T) == 2, std::uint16_t, std::uint8_t>>>;
-  for (std::size_t i = 0; i < sizeof(T) / sizeof(word); ++i) {
-    platform::store<scope::system>(reinterpret_cast<word*>(target) + i,
-                                   static_cast<word>(bits >> (8 * sizeof(word) * i)));
+  for (std::size_t at = 0; at < sizeof(T); at += sizeof(word)) {
+    platform::store<scope::system>(reinterpret_cast<word*>(target + at), static_cast<word>(bits >> (8 * at)));
   }
 }
 

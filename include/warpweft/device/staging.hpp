@@ -36,33 +36,37 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status with_staging_slot(const Group& lanes, con
   std::uint64_t ticket = 0;
   if (lanes.rank() == 0) ticket = platform::reserve(&queue.tickets[size.index], 1);
   ticket = lanes.broadcast(ticket, 0);
+  const auto index = static_cast<std::uint32_t>(ticket & (size.slots - 1));
+  staging_slot_state& state = queue.slots[size.first_slot + index];
 
   // In lock step, a group whose turn has come must use its slot and pass it on while its siblings still wait, for
-  // they may be next in line. Hence the use lies inside the loop, and the vote keeps it there.
+  // they may be next in line. Hence the same two loops as in `push`.
   enum class standing : std::uint32_t { waiting, served, given_up };
   status outcome = status::ok;
   standing mine = standing::waiting;
+  bool pending = true;
   patience wait;
   do {
-    if (mine != standing::waiting) continue;
-    const std::uint64_t turn = platform::opaque(ticket);
-    const auto index = static_cast<std::uint32_t>(turn & (size.slots - 1));
-    staging_slot_state& state = queue.slots[size.first_slot + index];
-    if (lanes.rank() == 0) {
-      if (platform::load_acquire<scope::device>(&state.turn) == turn &&  // pairs with give_back
-          proxy_reached(queue.seen.finished, world.progress().finished,
-                        platform::load<scope::device>(&state.busy_until))) {
-        mine = standing::served;
-      } else if (!wait.holds(world, awaiting::proxy, during, peer)) {
-        mine = standing::given_up;
+    while (!together.any(pending && mine != standing::waiting)) {
+      if (!pending) continue;
+      if (lanes.rank() == 0) {
+        if (platform::load_acquire<scope::device>(&state.turn) == ticket &&  // pairs with give_back
+            proxy_reached(queue.seen.finished, world.progress().finished,
+                          platform::load<scope::device>(&state.busy_until))) {
+          mine = standing::served;
+        } else if (!wait.holds(world, awaiting::proxy, during, peer)) {
+          mine = standing::given_up;
+        }
       }
+      mine = share(lanes, mine);
     }
-    mine = share(lanes, mine);
-    if (mine != standing::served) continue;
-    const std::uint64_t offset = static_cast<std::uint64_t>(world.channel) * staging_bytes + size.offset +
-                                 std::uint64_t{index} * size.slot_bytes;
-    outcome = use(staging_slot{world.staging + offset, offset, &state, turn + size.slots});
-  } while (together.any(mine == standing::waiting));
+    if (pending && mine == standing::served) {
+      const std::uint64_t offset = static_cast<std::uint64_t>(world.channel) * staging_bytes + size.offset +
+                                   std::uint64_t{platform::opaque(index)} * size.slot_bytes;
+      outcome = use(staging_slot{world.staging + offset, offset, &state, ticket + size.slots});
+    }
+    pending = mine == standing::waiting;
+  } while (together.any(pending));
   if (mine == standing::served) return outcome;
   return lead(lanes,
               [&] { return patience::give_up(world, {status::timeout, during, problem::awaited_staging, peer}); });
