@@ -17,6 +17,7 @@
 
 #include <warpweft/core/log.hpp>
 #include <warpweft/host/trace_file.hpp>
+#include <warpweft/platform/lanes.hpp>
 #include <warpweft/platform/runtime.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail {

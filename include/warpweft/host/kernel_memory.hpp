@@ -12,18 +12,11 @@
 #include <vector>
 
 #include <warpweft/core/world_view.hpp>
+#include <warpweft/host/world_core.hpp>
 #include <warpweft/platform/runtime.hpp>
 #include <warpweft/proxy/ring_reader.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail {
-
-/// For tests that need a small ring, counters about to wrap, or a protocol that is broken on purpose.
-struct tuning {
-  std::size_t ring_slots = 2048;  // a power of two, at least 2
-  std::uint64_t first_index = 0;
-  bool skip_ordering = false;
-  bool skip_flush = false;
-};
 
 class kernel_memory {
  public:

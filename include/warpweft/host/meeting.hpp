@@ -2,19 +2,39 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
-#include <warpweft/bootstrap/job.hpp>
+#include <warpweft/bootstrap/request.hpp>
 #include <warpweft/core/together.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail {
 
+/// The part of a `job` that owners need. Each member means what the job's does.
+class control_plane {
+ public:
+  [[nodiscard]] virtual int rank() const = 0;
+  [[nodiscard]] virtual int size() const = 0;
+  [[nodiscard]] virtual int local_rank() const = 0;
+  [[nodiscard]] virtual int local_size() const = 0;
+  [[nodiscard]] virtual int host_of(int rank) const = 0;
+  [[nodiscard]] virtual std::uint64_t token() const = 0;
+  virtual std::vector<std::byte> all_gather(const rank_group& group, const char* call,
+                                            std::span<const std::byte> mine) = 0;
+  virtual void fail(status code, std::string message) = 0;
+
+ protected:
+  ~control_plane() = default;
+};
+
 class meeting {
  public:
-  meeting(job& control, const rank_group& group, const char* call) : control_(control), group_(group), call_(call) {}
+  meeting(control_plane& control, const rank_group& group, const char* call)
+      : control_(control), group_(group), call_(call) {}
 
   [[nodiscard]] const char* call() const { return call_; }
   [[nodiscard]] std::uint64_t id() const { return group_.id; }
@@ -48,13 +68,9 @@ class meeting {
   }
 
  private:
-  job& control_;
+  control_plane& control_;
   const rank_group& group_;
   const char* call_;
 };
-
-inline void run_together(job& control, const rank_group& group, const char* call, const std::function<void()>& step) {
-  meeting(control, group, call).together(step);
-}
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail

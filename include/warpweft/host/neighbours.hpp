@@ -25,7 +25,8 @@ class neighbours {
   explicit neighbours(const platform::device& on) : device_(on) {}
 
   /// (all) Tries a piece of each kind of memory of every rank on this host. Without `direct` it offers none.
-  [[gnu::cold]] void probe(job& control, bool direct, const platform::segment& host, const platform::segment& device) {
+  [[gnu::cold]] void probe(control_plane& control, bool direct, const platform::segment& host,
+                           const platform::segment& device) {
     const int rank = control.rank();
     rank_group mates{std::uint64_t{1} << 63U | static_cast<std::uint64_t>(control.host_of(rank)), {}};
     for (int peer = 0; peer < control.size(); ++peer) {

@@ -17,8 +17,8 @@ class signal_array {
   signal_array() = default;
 
   [[nodiscard]] signal_array_view view() const {
-    const detail::window_record* record = inside_.record();
-    return record == nullptr ? signal_array_view() : detail::access::make<signal_array_view>(record->signals());
+    const detail::window_claim* record = inside_.record();
+    return record == nullptr ? signal_array_view() : detail::access::make<signal_array_view>(record->signals);
   }
 
   [[nodiscard]] std::size_t size() const { return view().size(); }

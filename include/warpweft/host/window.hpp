@@ -22,7 +22,7 @@ class window {
   window() = default;
 
   [[nodiscard]] window_view<T> view() const {
-    const detail::window_record* record = inside_.record();
+    const detail::window_claim* record = inside_.record();
     return record == nullptr ? window_view<T>() : detail::access::make<window_view<T>>(record->handle);
   }
 

@@ -34,7 +34,7 @@ static_assert(sizeof(window_offer) == 168);
 /// One thread at a time.
 class window_builder {
  public:
-  [[gnu::cold]] window_builder(const job& control, const platform::device& on, proxy::rail_set& nics,
+  [[gnu::cold]] window_builder(const control_plane& control, const platform::device& on, proxy::rail_set& nics,
                                kernel_memory& kernels, std::size_t staging_total, bool skip_flush, const logger& log)
       : rank_(control.rank()),
         ranks_(static_cast<std::size_t>(control.size())),
@@ -51,11 +51,12 @@ class window_builder {
   }
 
   /// (all)
-  void find_neighbours(job& control, bool direct) {
+  void find_neighbours(control_plane& control, bool direct) {
     near_.probe(control, direct, *pools_.at(placement::host).first().memory,
                 *pools_.at(placement::device).first().memory);
   }
 
+  [[nodiscard]] const platform::device& device() const { return device_; }
   [[nodiscard]] const neighbours& near() const { return near_; }
   [[nodiscard]] std::byte* staging() const { return staging_.lanes(); }
   [[nodiscard]] std::uint32_t tag() const { return tag_; }
@@ -241,6 +242,13 @@ class window_builder {
                      .host_peers = device_.memory_is_host() ? table : window.host_table.data(),
                      .id = tag_ << window_bits | window.number,
                      .ranks = static_cast<int>(ranks_)};
+    if (window.request.origin != window_origin::signals) return;
+    window.signals = {.mapped = reinterpret_cast<std::uint64_t*>(window.handle.data),
+                      .proxied = reinterpret_cast<const std::uint64_t*>(window.proxied.lanes()),
+                      .cursors = reinterpret_cast<std::uint64_t*>(window.cursors.lanes()),
+                      .peers = table,
+                      .count = window.handle.count,
+                      .id = window.handle.id};
   }
 
   int rank_;

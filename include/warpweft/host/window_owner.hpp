@@ -11,7 +11,7 @@ namespace warpweft::inline WARPWEFT_ABI::detail {
 class window_owner {
  public:
   window_owner() = default;
-  window_owner(std::shared_ptr<world_core> core, window_record& record) : core_(std::move(core)), record_(&record) {}
+  window_owner(std::shared_ptr<world_core> core, window_claim& record) : core_(std::move(core)), record_(&record) {}
   window_owner(window_owner&& other) noexcept
       : core_(std::move(other.core_)), record_(std::exchange(other.record_, nullptr)) {}
   window_owner& operator=(window_owner&& other) noexcept {
@@ -29,7 +29,7 @@ class window_owner {
   }
 
   /// Null if it is empty.
-  [[nodiscard]] const window_record* record() const { return record_; }
+  [[nodiscard]] const window_claim* record() const { return record_; }
 
   /// (all of `group`) If it throws, the owner keeps its window.
   void release(const std::shared_ptr<world_core>& core, const rank_group& group) {
@@ -40,7 +40,7 @@ class window_owner {
 
  private:
   std::shared_ptr<world_core> core_;
-  window_record* record_ = nullptr;
+  window_claim* record_ = nullptr;
 };
 
 /// The library's way to the inside of an owner.

@@ -137,7 +137,7 @@ class window_store {
     bool news = false;
     for (window_record* each : live) {
       if (each->unused || !each->dropped.load(std::memory_order_acquire)) continue;
-      if (!each->last_users) each->last_users.emplace();
+      if (!each->last_users) each->last_users.emplace(builder_.device());
       each->unused = each->last_users->ended();
       news = news || each->unused;
     }

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -23,11 +25,11 @@ class world {
   /// world of one.
   world() : world(options{}) {}
   explicit world(const options& chosen, const detail::tuning& tuned = {})
-      : world(detail::join_world(nullptr, chosen, tuned)) {}
+      : world(detail::membership(detail::join_world(nullptr, chosen, tuned))) {}
 
   /// (all) The same, through the caller's own rendezvous, which is used only during this call.
   explicit world(const bootstrap& own, const options& chosen = {}, const detail::tuning& tuned = {})
-      : world(detail::join_world(&own, chosen, tuned)) {}
+      : world(detail::membership(detail::join_world(&own, chosen, tuned))) {}
 
   [[nodiscard]] int rank() const { return core().control().rank(); }
   [[nodiscard]] int size() const { return core().control().size(); }
@@ -38,7 +40,7 @@ class world {
   [[nodiscard]] int device() const { return core().device().index(); }
   [[nodiscard]] int channels() const { return core().config().channels; }
   /// libfabric's name for the provider that carries whatever does not go directly.
-  [[nodiscard]] const std::string& provider() const { return core().rails().traits().name; }
+  [[nodiscard]] const std::string& provider() const { return core().provider(); }
 
   [[nodiscard]] world_view view() const { return core().view(); }
   operator world_view() const { return view(); }  // NOLINT(*-explicit-*): as std::string converts to its view
@@ -101,7 +103,10 @@ class world {
 
   /// (all survivors) A new world of the survivors, in their old order.
   [[nodiscard]] world shrink() const {
-    return detail::join_survivors(core(), [](detail::membership joined) { return world(std::move(joined)); });
+    std::optional<world> next;
+    core().shrink(
+        [&](std::shared_ptr<detail::world_core> joined) { next = world(detail::membership(std::move(joined))); });
+    return std::move(*next);
   }
 
  private:
@@ -118,11 +123,8 @@ class world {
 
 namespace detail {
 
-inline world_core& core_of(const world& of) { return *owner_access::inside(of).core(); }
-inline proxy::counters counters(const world& of) { return core_of(of).rails().count(); }
-
-/// The proxy stands still while the result lives.
-inline proxy::rail_set::lock pause(const world& of) { return core_of(of).rails().hold(); }
+inline proxy::counters counters(const world& of) { return owner_access::inside(of).core()->count_messages(); }
+inline std::shared_ptr<void> pause(const world& of) { return owner_access::inside(of).core()->pause(); }
 
 }  // namespace detail
 }  // namespace warpweft::inline WARPWEFT_ABI

@@ -10,6 +10,7 @@
 #include <warpweft/bootstrap/job.hpp>
 #include <warpweft/fabric/endpoint.hpp>
 #include <warpweft/platform/mapping.hpp>
+#include <warpweft/proxy/counters.hpp>
 #include <warpweft/proxy/link.hpp>
 #include <warpweft/proxy/strategy.hpp>
 
@@ -22,23 +23,6 @@ struct operation : fabric::context {
   purpose what = purpose::receive;
   link* on = nullptr;
   std::byte* buffer = nullptr;  // registered, and its own for good
-};
-
-struct counters {
-  std::uint64_t descriptors = 0;
-  std::uint64_t frames_sent = 0;
-  std::uint64_t acks_sent = 0;
-  std::uint64_t writes_posted = 0;
-  std::uint64_t reads_posted = 0;
-  std::uint64_t flushes = 0;
-  std::uint64_t strays = 0;
-
-  void operator+=(const counters& other) {
-    for (auto field : {&counters::descriptors, &counters::frames_sent, &counters::acks_sent, &counters::writes_posted,
-                       &counters::reads_posted, &counters::flushes, &counters::strays}) {
-      this->*field += other.*field;
-    }
-  }
 };
 
 /// What every rail of a world is given.

@@ -1,0 +1,318 @@
+// What a world is made of: its job, device, proxy and windows.
+#pragma once
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include <warpweft/bootstrap/job.hpp>
+#include <warpweft/fabric/rails.hpp>
+#include <warpweft/host/journal.hpp>
+#include <warpweft/host/open_worlds.hpp>
+#include <warpweft/host/window_owner.hpp>
+#include <warpweft/host/window_store.hpp>
+#include <warpweft/proxy/service.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail {
+
+class running_world final : public world_core, private control_plane {
+ public:
+  /// (all) The last owner hands the world to the platform, which keeps it while kernels may still use its memory.
+  [[gnu::cold]] static std::shared_ptr<world_core> start(std::shared_ptr<job> joined, settings chosen,
+                                                         const tuning& tuned) {
+    auto made = std::make_shared<running_world>(std::move(joined), std::move(chosen), tuned);
+    std::shared_ptr<world_core> shared(made.get(), [made](world_core*) mutable {
+      if (made->is_inherited()) return worlds_to_close.get().keep(std::move(made));
+      const platform::device on = made->device();
+      platform::retire(on, std::move(made));
+    });
+    worlds_to_close.get().watch(shared);
+    return shared;
+  }
+
+  /// (all)
+  [[gnu::cold]] running_world(std::shared_ptr<job> joined, settings chosen, const tuning& tuned)
+      : control_(std::move(joined)), config_(std::move(chosen)), tuned_(tuned), log_{config_.log, control_->rank()} {
+    const rank_group everyone;
+    const meeting all(*this, everyone, "world");
+    try {
+      check_agreement(all);
+      all.together([&] {
+        device_.emplace(
+            platform::device::open(config_.device, control_->local_rank(),
+                                   {config_.cpu_lanes, config_.cpu_warp, config_.cpu_memory == cpu_memory::guarded}));
+        kernels_.emplace(*device_, config_.channels, tuned_);
+        if (config_.statistics || !config_.trace.empty()) {
+          kernels_->keep(
+              journal_.emplace(*device_, control_->size(), config_.trace, control_->local_rank() == 0).for_kernels());
+        }
+      });
+      fabric::rail_list rails = fabric::open_rails(fabric_request(), all.as_exchanger());
+      all.together([&] { start_proxy(std::move(rails)); });
+      builder_->find_neighbours(*this, config_.direct);
+    } catch (...) {
+      if (proxy_) proxy_->stop();
+      leave(true);  // the others have the same error, and must get to read it
+      throw;
+    }
+    describe_to_kernels();
+    log_(log_level::info, "one of %d ranks, on %s %d", control_->size(), device_->name().c_str(), device_->index());
+  }
+  running_world(const running_world&) = delete;
+  running_world& operator=(const running_world&) = delete;
+  ~running_world() override { proxy_->stop(); }
+
+  [[nodiscard]] control_plane& control() override { return *this; }
+  [[nodiscard]] const settings& config() const override { return config_; }
+  [[nodiscard]] const std::string& provider() const override { return rails().traits().name; }
+  [[nodiscard]] const platform::device& device() const override { return *device_; }
+  [[nodiscard]] world_view view() const override { return access::make<world_view>(handle_); }
+  [[nodiscard]] proxy::rail_set& rails() const { return proxy_->rails(); }
+  [[nodiscard]] bool hosts_share_memory(int rank) const override { return builder_->near().near(rank); }
+
+  [[nodiscard]] std::vector<int> lost_ranks() const override {
+    const std::scoped_lock lock(left_out_mutex_);
+    return left_out_ ? *left_out_ : control_->lost_ranks();
+  }
+
+  /// A rank that dies after it has voted is in the new job and lost at once, so that job is shrunk in its turn. Each
+  /// round loses a rank, which bounds the loop.
+  [[gnu::cold]] void shrink(const std::function<void(std::shared_ptr<world_core>)>& adopt) override {
+    settings chosen = config_;
+    chosen.device = device_->index();  // the local rank may change, but the application's data stays where it is
+    std::vector<int> members(static_cast<std::size_t>(size()));  // their ranks here
+    std::iota(members.begin(), members.end(), 0);
+    std::vector<int> left_out;
+    std::shared_ptr<job> previous;
+    for (job* current = control_.get();; current = previous.get()) {
+      std::shared_ptr<job> next = current->shrink();
+      for (const int lost : current->lost_ranks()) left_out.push_back(members[static_cast<std::size_t>(lost)]);
+      std::sort(left_out.begin(), left_out.end());
+      std::erase_if(members, [&](int each) { return std::binary_search(left_out.begin(), left_out.end(), each); });
+      {
+        const std::scoped_lock lock(left_out_mutex_);
+        left_out_ = left_out;
+      }
+      try {
+        return adopt(start(next, chosen, tuned_));
+      } catch (const error& failure) {
+        if (failure.status() != status::peer_lost || next->lost_ranks().empty()) throw;
+      }
+      previous = std::move(next);
+    }
+  }
+
+  [[nodiscard]] proxy::counters count_messages() const override { return rails().count(); }
+  [[nodiscard]] std::shared_ptr<void> pause() const override {
+    return std::make_shared<proxy::rail_set::lock>(rails().hold());
+  }
+
+  [[nodiscard, gnu::cold]] statistics count_traffic() const override {
+    statistics all;
+    all.peers.resize(static_cast<std::size_t>(control_->size()));
+    all.counts_direct = journal_.has_value();
+    rails().for_each_link([&](const proxy::link& each) {
+      all.peers[static_cast<std::size_t>(each.peer)].network += {each.operations, each.bytes, each.stalls};
+    });
+    const std::vector<peer_tally> tallies = journal_ ? journal_->tallies() : std::vector<peer_tally>(all.peers.size());
+    for (std::size_t peer = 0; peer < tallies.size(); ++peer) {
+      all.direct += all.peers[peer].direct = {tallies[peer].operations, tallies[peer].bytes, 0};
+      all.network += all.peers[peer].network;
+    }
+    return all;
+  }
+
+  void check() const override {
+    proxy_->relay_fault();
+    if (const std::optional<job_failure> failure = control_->first_failure()) {
+      rails().halt();  // so that the caller may free attached memory
+      throw error(failure->code, failure->message);
+    }
+    if (closed_.load()) throw_error(status::aborted, "the world has ended");
+  }
+
+  void quiet(const char* call) const override {
+    proxy_->relay_fault();
+    if (const std::optional<std::string> missing = proxy_->quiet(config_.timeout)) {
+      control_->fail(status::timeout, text("%s on rank %d: timed out after %g s (WARPWEFT_TIMEOUT) waiting for %s",
+                                           call, control_->rank(), seconds(config_.timeout), missing->c_str()));
+    }
+    check();
+  }
+
+  window_claim& make_window(const rank_group& group, const char* call, const window_request& request) override {
+    check();
+    return store_->create(meeting(*this, group, call), request);
+  }
+
+  void release_window(const rank_group& group, window_claim* window) override {
+    constexpr const char* call = "release";
+    await_kernels();
+    quiet(call);
+    try {
+      store_->release(meeting(*this, group, call), static_cast<window_record*>(window));
+    } catch (const error&) {
+      check();
+      throw;
+    }
+  }
+
+  /// A forked child has a copy of the world, but none of its threads. It shares the memory and the sockets with its
+  /// parent, so it must neither end nor destroy that copy.
+  [[nodiscard]] bool is_inherited() const { return ::getpid() != process_; }
+
+  [[gnu::cold]] void close(bool unwinding) noexcept override {
+    if (is_inherited()) return;
+    const std::scoped_lock lock(closing_);
+    if (closed_.load()) return;
+    proxy_->relay_fault();
+    if (!unwinding && !control_->first_failure()) {
+      (void)proxy_->quiet(std::min({config_.timeout, config_.peer_timeout, duration(std::chrono::seconds(10))}));
+      proxy_->relay_fault();
+    }
+    proxy_->prepare_to_leave();
+    leave(unwinding);
+    closed_.store(true);
+    proxy_->stop();
+    try {
+      if (journal_) journal_->write(control_->rank(), log_);
+    } catch (const std::exception& failure) {
+      log_(log_level::warn, "%s", failure.what());
+    }
+  }
+
+ private:
+  [[nodiscard]] int rank() const override { return control_->rank(); }
+  [[nodiscard]] int size() const override { return control_->size(); }
+  [[nodiscard]] int local_rank() const override { return control_->local_rank(); }
+  [[nodiscard]] int local_size() const override { return control_->local_size(); }
+  [[nodiscard]] int host_of(int peer) const override { return control_->host_of(peer); }
+  [[nodiscard]] std::uint64_t token() const override { return control_->token(); }
+  std::vector<std::byte> all_gather(const rank_group& group, const char* call,
+                                    std::span<const std::byte> mine) override {
+    return control_->all_gather(group, call, mine);
+  }
+  void fail(status code, std::string message) override { control_->fail(code, std::move(message)); }
+
+  /// What every rank must have the same of.
+  struct terms {
+    std::uint64_t wire_version;
+    std::uint64_t channels;
+    std::uint64_t team_scratch;
+  };
+
+  /// While `shrink` holds the job too, it may have to shrink it again.
+  void leave(bool unwinding) const {
+    if (control_.use_count() == 1) control_->leave(unwinding);
+  }
+
+  void check_agreement(const meeting& all) const {
+    const std::vector<terms> ranks =
+        all.gather(terms{wire::version, static_cast<std::uint64_t>(config_.channels), config_.team_scratch});
+    const auto compare = [&](std::uint64_t terms::* field, const char* name) {
+      for (std::size_t rank = 1; rank < ranks.size(); ++rank) {
+        if (ranks[rank].*field == ranks[0].*field) continue;
+        throw_error(status::mismatch, "world: %s is %" PRIu64 " on rank 0 and %" PRIu64 " on rank %zu", name,
+                    ranks[0].*field, ranks[rank].*field, rank);
+      }
+    };
+    compare(&terms::wire_version, "the version of warpweft's wire format");
+    compare(&terms::channels, "options.channels (WARPWEFT_CHANNELS)");
+    compare(&terms::team_scratch, "options.team_scratch (WARPWEFT_TEAM_SCRATCH)");
+  }
+
+  [[nodiscard]] fabric::request fabric_request() const {
+    fabric::request wanted;
+    wanted.provider = config_.provider;
+    wanted.interfaces = config_.interfaces;
+    wanted.rank = control_->rank();
+    wanted.size = control_->size();
+    wanted.local_rank = control_->local_rank();
+    wanted.local_size = control_->local_size();
+    wanted.one_host = control_->one_host();
+    wanted.control_address = control_->address();
+    wanted.gpu_pci_address = device_->pci_address();
+    wanted.device_memory = device_->interface();
+    wanted.wants_device_memory = !device_->memory_is_host();
+    wanted.traffic_class = config_.traffic_class;
+    for (int shift = 16; config_.fabric_job_id && shift >= 0; shift -= 8) {
+      wanted.auth_key.push_back(static_cast<std::uint8_t>(*config_.fabric_job_id >> shift));
+    }
+    wanted.log = log_;
+    wanted.mostly_direct = config_.direct;
+    return wanted;
+  }
+
+  void start_proxy(fabric::rail_list rails) {
+    proxy_ = std::make_unique<proxy::service>(
+        *control_, std::move(rails),
+        proxy::service_setup{.shared = &kernels_->shared(),
+                             .rings = kernels_->rings(),
+                             .readable_states = kernels_->readable_states(),
+                             .lanes_help = device_->memory_is_host() && config_.progress == progress_mode::automatic,
+                             .skip_ordering = tuned_.skip_ordering,
+                             .timeout = config_.timeout,
+                             .peer_timeout = config_.peer_timeout,
+                             .log = log_,
+                             .watch = journal_ ? [this] { journal_->watch(); } : std::function<void()>()});
+    builder_ = std::make_unique<window_builder>(control(), *device_, proxy_->rails(), *kernels_,
+                                                static_cast<std::size_t>(config_.channels) * staging_bytes,
+                                                tuned_.skip_flush, log_);
+    store_ = std::make_unique<window_store>(*builder_, [this](const char* call) { quiet(call); }, log_);
+  }
+
+  void describe_to_kernels() {
+    kernels_->describe(handle_);
+    handle_.staging = builder_->staging();
+    const double ticks = seconds(config_.timeout) * static_cast<double>(device_->ticks_per_second());
+    handle_.timeout_ticks = ticks < 0x1p62 ? static_cast<std::uint64_t>(ticks) : UINT64_MAX;
+    handle_.rank = control_->rank();
+    handle_.size = control_->size();
+    handle_.tag = builder_->tag();
+    handle_.observed = journal_.has_value();
+  }
+
+  /// Waits for the kernels that this process has launched so far. Their length has no limit, but each wait in them has.
+  void await_kernels() const {
+    const kernel_watch earlier(*device_);
+    platform::finish_retiring();
+    while (!earlier.ended()) std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+
+  pid_t process_ = ::getpid();
+  std::shared_ptr<job> control_;
+  settings config_;
+  tuning tuned_;
+  logger log_;
+  std::optional<platform::device> device_;
+  std::optional<kernel_memory> kernels_;
+  std::optional<journal> journal_;
+  std::unique_ptr<proxy::service> proxy_;
+  std::unique_ptr<window_builder> builder_;
+  std::unique_ptr<window_store> store_;
+  world_handle handle_;
+  mutable std::mutex left_out_mutex_;
+  std::optional<std::vector<int>> left_out_;  // `shrink` has the last word on who is lost
+  std::mutex closing_;
+  std::atomic<bool> closed_{false};
+};
+
+/// For tests and benchmarks that look inside a `world`.
+template <class World>
+running_world& core_of(const World& of) {
+  return static_cast<running_world&>(*owner_access::inside(of).core());
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail
