@@ -17,8 +17,8 @@
 
 #include <warpweft/core/log.hpp>
 #include <warpweft/host/trace_file.hpp>
-#include <warpweft/platform/lanes.hpp>
 #include <warpweft/platform/runtime.hpp>
+#include <warpweft/platform/vectors.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail {
 
@@ -64,9 +64,10 @@ class journal {
   [[gnu::cold]] void write(int rank, const logger& log) {
     if (!file_) return;
     watch();
-#if defined(WARPWEFT_CPU)
-    first_time_ = wall_clock() - since_first(platform::clock());  // this device's clock can simply be read
-#endif
+    if (platform::lanes_are_threads) {  // their clock is the steady one, which can simply be read
+      const duration now = steady_clock::now().time_since_epoch();
+      first_time_ = wall_clock() - since_first(static_cast<std::uint64_t>(now.count()));
+    }
     std::array<char, 256> host{};
     (void)::gethostname(host.data(), host.size() - 1);
     std::string entries = trace_name("process_name", rank, 0, text("rank %d on %s", rank, host.data()));
