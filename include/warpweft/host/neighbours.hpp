@@ -6,7 +6,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -84,7 +83,7 @@ class neighbours {
 
   const platform::device& device_;
   std::vector<std::uint8_t> reach_;  // by rank
-  std::map<std::pair<std::uint64_t, std::uint64_t>, std::weak_ptr<platform::segment>> mapped_;
+  platform::ordered_map<std::pair<std::uint64_t, std::uint64_t>, std::weak_ptr<platform::segment>> mapped_;
   std::vector<std::shared_ptr<platform::segment>> samples_;  // the peers' first arenas, which stay mapped
 };
 

@@ -45,7 +45,7 @@ class running_world final : public world_core, private control_plane {
   /// (all)
   [[gnu::cold]] running_world(std::shared_ptr<job> joined, settings chosen, const tuning& tuned)
       : control_(std::move(joined)), config_(std::move(chosen)), tuned_(tuned), log_{config_.log, control_->rank()} {
-    const rank_group everyone;
+    const rank_group everyone{};
     const meeting all(*this, everyone, "world");
     try {
       check_agreement(all);

@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -190,7 +189,7 @@ class window_store {
   std::function<void(const char*)> quiet_;
   logger log_;
   std::mutex mutex_;  // never held while waiting for a peer
-  std::map<std::uint64_t, group_windows> groups_;
+  platform::ordered_map<std::uint64_t, group_windows> groups_;
   std::deque<std::unique_ptr<window_record>> released_;  // their empty tables turn a stale view's use into an error
 };
 
