@@ -91,7 +91,9 @@ class courier {
         const std::uint64_t size = platform::load_acquire<scope::system>(&window.bytes);  // the host writes it last
         if (size == 0) continue;
         const auto start = reinterpret_cast<std::uintptr_t>(window.data);
-        if (fits(reinterpret_cast<std::uintptr_t>(data) - start, bytes, size)) return static_cast<int>(place);
+        if (!fits(reinterpret_cast<std::uintptr_t>(data) - start, bytes, size)) continue;
+        // The host may have given the place to another window between the two loads.
+        if (platform::load_acquire<scope::system>(&window.bytes) == size) return static_cast<int>(place);
       }
       return plain_memory;
     });
@@ -101,21 +103,30 @@ class courier {
   WARPWEFT_GLUE status send(const port& to, parcel what) {
     if (what.bytes < least_borrowed) what.home = plain_memory;
     const bool lend = what.home >= 0 && to.guest_turn < 0 && listed(what.home).peers[to.peer].direct != nullptr;
-    const std::uint64_t note =
-        lend ? (static_cast<std::uint64_t>(what.home) + 1) << offset_bits | local_of(what).offset : 0;
-    const ticket slot = lead(this_block(), [&]() WARPWEFT_INLINE_LAMBDA { return open(to, note, lend); });
-    if (slot.outcome != status::ok) return slot.outcome;
-    const std::uint64_t target = slot.offset + payload_offset(what.bytes);
-    if (what.home != plain_memory) (lend ? lending_ : in_flight_) = true;
+    const block_group lanes = this_block();
+    const result<std::uint64_t> slot = lead(lanes, [&]() WARPWEFT_INLINE_LAMBDA { return await_slot(to); });
+    if (slot.status != status::ok) return slot.status;
 
-    if (lend || what.bytes == 0) return lead(this_block(), [&] { return notify(to, slot.add); });
-    return what.home == plain_memory ? copy_over(to, target, what, slot.add) : start_over(to, target, what, slot.add);
+    if (what.home != plain_memory) (lend ? lending_ : in_flight_) = true;
+    if (!lend && what.bytes != 0) {
+      const std::uint64_t target = slot.value + payload_offset(what.bytes);
+      const status moved =
+          what.home == plain_memory ? copy_over(to.peer, target, what) : start_over(to.peer, target, what);
+      if (moved != status::ok) return moved;
+    }
+    return lead(lanes, [&]() WARPWEFT_INLINE_LAMBDA {
+      if (!lend) return seal(to, slot.value, 0);
+      port_state& state = channel_.ports[to.here];
+      state.lending = true;
+      state.lent_until = state.sent + 1;
+      return seal(to, slot.value, (static_cast<std::uint64_t>(what.home) + 1) << offset_bits | local_of(what).offset);
+    });
   }
 
   /// The leader sends a header alone.
   WARPWEFT_GLUE status greet(const port& to, std::uint64_t note) const {
-    const ticket slot = open(to, note, false);
-    return slot.outcome != status::ok ? slot.outcome : notify(to, slot.add);
+    const result<std::uint64_t> slot = await_slot(to);
+    return slot.status != status::ok ? slot.status : seal(to, slot.value, note);
   }
 
   /// The leader waits for the next message, and checks its signature.
@@ -206,12 +217,6 @@ class courier {
   }
 
  private:
-  struct ticket {
-    std::uint64_t offset;
-    std::uint64_t add;
-    status outcome;
-  };
-
   WARPWEFT_DEVICE static std::uint32_t payload_offset(std::uint32_t bytes) {
     return bytes <= sizeof(header) ? sizeof(header) : slot_padding;
   }
@@ -268,41 +273,43 @@ class courier {
     return signal_add(this_thread(), team_.world, to.peer, counter(to.there), add);
   }
 
-  WARPWEFT_STEP status copy_over(const port& to, std::uint64_t target, parcel what, std::uint64_t add) const {
-    return put_signal(this_block(), team_.world, team_.scratch.remote(to.peer, target), what.data, what.bytes,
-                      counter(to.there), add);
+  WARPWEFT_STEP status copy_over(int peer, std::uint64_t target, parcel what) const {
+    return put(this_block(), team_.world, team_.scratch.remote(peer, target), what.data, what.bytes);
   }
 
-  WARPWEFT_STEP status start_over(const port& to, std::uint64_t target, parcel what, std::uint64_t add) const {
-    return put_signal_async(this_block(), team_.world, team_.scratch.remote(to.peer, target),
-                            access::make<local_ref<std::byte>>(local_of(what)), what.bytes, counter(to.there), add);
+  WARPWEFT_STEP status start_over(int peer, std::uint64_t target, parcel what) const {
+    return put_async(this_block(), team_.world, team_.scratch.remote(peer, target),
+                     access::make<local_ref<std::byte>>(local_of(what)), what.bytes);
   }
 
-  /// The leader waits for a free slot at the peer, and writes its header.
-  WARPWEFT_STEP ticket open(const port& to, std::uint64_t note, bool lend) const {
-    ticket slot{0, 1, status::ok};
-    std::uint32_t turn = 0;
-    if (to.guest_turn < 0) {
-      port_state& state = channel_.ports[to.here];
-      slot.outcome =
-          await(to.peer, problem::awaited_reader, [&] { return state.outstanding(read(to.here)) < slots_per_inbox; });
-      if (slot.outcome != status::ok) return slot;
-      turn = state.sent++;
-      slot.add += state.take_credits();
-      if (lend) {
-        state.lending = true;
-        state.lent_until = state.sent;
-      }
-    }
-    slot.offset = slot_at(to.there, to, turn);
-    // Puts of single words need no staging slot, and on the network they share the payload's frame.
-    remote_handle word = access::handle(team_.scratch.remote(to.peer, slot.offset / sizeof note));
+  /// The leader waits for a free slot at the peer, and returns its offset.
+  WARPWEFT_STEP result<std::uint64_t> await_slot(const port& to) const {
+    if (to.guest_turn >= 0) return {slot_at(to.there, to, 0), status::ok};
+    const port_state& state = channel_.ports[to.here];
+    return {slot_at(to.there, to, state.sent), await(to.peer, problem::awaited_reader, [&] {
+              return state.outstanding(read(to.here)) < slots_per_inbox;
+            })};
+  }
+
+  /// Single words need no staging slot. They follow the payload, so that on the network they share the signal's frame.
+  WARPWEFT_STEP status put_header(int peer, std::uint64_t slot, std::uint64_t note) const {
+    remote_handle word = access::handle(team_.scratch.remote(peer, slot / sizeof note));
+    status outcome = status::ok;
     WARPWEFT_NO_UNROLL
-    for (int i = 0; i < 3 && slot.outcome == status::ok; ++i, ++word.offset) {
+    for (int i = 0; i < 3 && outcome == status::ok; ++i, ++word.offset) {
       const std::uint64_t value = i == 0 ? agreed_.bytes : (i == 1 ? agreed_.form : note);
-      slot.outcome = put_value(this_thread(), team_.world, access::make<remote_ref<std::uint64_t>>(word), value);
+      outcome = put_value(this_thread(), team_.world, access::make<remote_ref<std::uint64_t>>(word), value);
     }
-    return slot;
+    return outcome;
+  }
+
+  /// The leader completes a message, and returns the credits that it owes with it.
+  WARPWEFT_GLUE status seal(const port& to, std::uint64_t slot, std::uint64_t note) const {
+    if (const status written = put_header(to.peer, slot, note); written != status::ok) return written;
+    if (to.guest_turn >= 0) return notify(to, 1);
+    port_state& state = channel_.ports[to.here];
+    ++state.sent;
+    return notify(to, 1 + state.take_credits());
   }
 
   WARPWEFT_STEP status await_borrowers() const {

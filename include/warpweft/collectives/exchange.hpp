@@ -141,22 +141,27 @@ class exchange {
   WARPWEFT_GLUE status run_batch(const batch& some) {
     const std::uint64_t lag = post_.channel().stripes > 1 ? 1 : 0;
     const bool guests = some.group == nullptr && post_.plan().levels != 1;
-    std::uint64_t ticks = 1;
+    std::uint64_t longest = 1;  // the most pieces in any transfer seen so far
     WARPWEFT_NO_UNROLL
-    for (std::uint64_t tick = 0; tick < ticks; ++tick) {
+    for (std::uint64_t tick = 0; tick < longest + lag; ++tick) {
+      // Turns below 0 open the guests' transfers. Then come the sends, and then the receives.
+      const int first = tick >= longest ? some.size : (guests && tick == 0 ? -some.size : 0);
       WARPWEFT_NO_UNROLL
-      for (int turn = guests && tick == 0 ? -some.size : 0; turn < 2 * some.size; ++turn) {
-        const bool sending = turn >= 0 && turn < some.size;
-        const int rank = partner(some, turn < 0 ? turn + some.size : turn - (sending ? 0 : some.size), sending);
-        const std::uint64_t index = turn < some.size ? tick : tick - lag;
-        const piece next = find_piece(rank, sending, index);
-        if (next.pieces != 0 && ticks < next.pieces + lag) ticks = next.pieces + lag;
-        if (!next.due) continue;
-        const status outcome = sending ? send(rank, next) : receive(rank, next, turn < 0, index);
+      for (int turn = first; turn < (tick < lag ? 1 : 2) * some.size; ++turn) {
+        const status outcome = take_turn(some, turn, turn < some.size ? tick : tick - lag, longest);
         if (outcome != status::ok) return outcome;
       }
     }
     return status::ok;
+  }
+
+  WARPWEFT_GLUE status take_turn(const batch& some, int turn, std::uint64_t index, std::uint64_t& longest) {
+    const bool sending = turn >= 0 && turn < some.size;
+    const int rank = partner(some, turn < 0 ? turn + some.size : turn - (sending ? 0 : some.size), sending);
+    const piece next = find_piece(rank, sending, index);
+    if (longest < next.pieces) longest = next.pieces;
+    if (!next.due) return status::ok;
+    return sending ? send(rank, next) : receive(rank, next, turn < 0, index);
   }
 
   WARPWEFT_GLUE status send(int rank, const piece& next) {

@@ -5,13 +5,11 @@
 #include <cstdint>
 #include <type_traits>
 
-#include <warpweft/collectives/operators.hpp>
+#include <warpweft/collectives/arithmetic.hpp>
 #include <warpweft/platform/lanes.hpp>
 #include <warpweft/platform/vectors.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::collective {
-
-inline constexpr std::size_t max_reduced_bytes = 256;  // of one element
 
 /// Combines `sources` arrays, left to right, element by element. `target` may be one of them.
 struct fold_task {
@@ -29,54 +27,6 @@ template <class T, std::uint32_t Count>
 union pack {
   WARPWEFT_DEVICE pack() {}  // NOLINT(modernize-use-equals-default): the default would be deleted
   T at[Count];
-};
-
-/// How `T` is stored, what it is accumulated in, and how it is rounded at the end.
-template <class T, class Op>
-struct arithmetic_of {
-  using format = typename platform::half_format<T>::type;
-  static constexpr bool built_in = kind_of_operator<Op> != operator_kind::custom;
-  static constexpr bool averages = std::is_same_v<Op, average>;
-  static constexpr bool in_float =
-      platform::half_float<T> && (built_in || std::is_invocable_v<const Op&, float, float>);
-
-  static_assert(!built_in || std::is_arithmetic_v<T> || platform::half_float<T>,
-                "warpweft: the built-in operators reduce integers and floats; pass your own functor for this type");
-  static_assert(sizeof(T) <= max_reduced_bytes, "warpweft: a reduction's element has at most 256 bytes");
-
-  using stored = std::conditional_t<in_float, std::uint16_t, T>;
-  using partial =
-      std::conditional_t<in_float, float,
-                         std::conditional_t<averages && std::is_integral_v<T> && sizeof(T) < 8,
-                                            std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>, T>>;
-
-  WARPWEFT_DEVICE WARPWEFT_INLINE static partial widen(const stored& value) {
-    if constexpr (in_float) {
-      return format::widen(value);
-    } else {
-      return value;  // NOLINT(bugprone-signed-char-misuse): a number
-    }
-  }
-
-  WARPWEFT_DEVICE WARPWEFT_INLINE static partial combine(const Op& op, const partial& one, const partial& other) {
-    if constexpr (averages) {
-      return sum{}(one, other);
-    } else {
-      return static_cast<partial>(op(one, other));
-    }
-  }
-
-  /// Processors disagree about which NaN an operation gives, so every NaN becomes the same one.
-  WARPWEFT_DEVICE WARPWEFT_INLINE static stored finish(partial value, [[maybe_unused]] int ranks) {
-    if constexpr (averages) value = value / static_cast<partial>(ranks);
-    if constexpr (in_float) {
-      return format::narrow(value);
-    } else if constexpr (built_in && std::is_floating_point_v<T>) {
-      return is_nan(value) ? static_cast<T>(platform::float_of(0x7fc00000U)) : value;
-    } else {
-      return static_cast<stored>(value);
-    }
-  }
 };
 
 template <class T, class Op>
@@ -98,9 +48,7 @@ class folder {
     std::uint32_t done = 0;
     if constexpr (platform::lanes_are_threads && std::is_arithmetic_v<partial>) {
       if (width == 1 && task.count >= tile && platform::has_wide_vectors()) {
-        done = platform::with_wide_vectors([&] {
-          return std::is_same_v<stored, partial> || task.first ? run_tiles<stored>(task) : run_tiles<partial>(task);
-        });
+        done = platform::with_wide_vectors([&] { return run_tiles(task); });
       }
     }
     if constexpr (per_chunk != 0) {
@@ -200,40 +148,60 @@ class folder {
     return end;
   }
 
-  /// For a lone CPU lane. Each inner loop has a constant count and a local array on one side, which is what g++ needs
-  /// to vectorise it at -O2.
-  template <class Source>
+  /// For a lone CPU lane. Each inner loop has a constant count, which g++ needs to vectorise it at -O2.
   WARPWEFT_DEVICE WARPWEFT_INLINE std::uint32_t run_tiles(const fold_task task) const {
-    const auto lift = [](Source value) -> partial {
-      if constexpr (std::is_same_v<Source, partial>) {
-        return value;
-      } else {
-        return rules::widen(value);
-      }
-    };
     const std::uint32_t end = task.count / tile * tile;
     for (std::size_t at = 0; at < end; at += tile) {
-      const auto operand = [&](int source) { return reinterpret_cast<const Source*>(task.operands[source]) + at; };
       partial total[tile];
-      const Source* left = operand(0);
-      if (task.sources == 1) {
-        for (std::size_t i = 0; i < tile; ++i) total[i] = lift(left[i]);
-      } else {
-        const Source* right = operand(1);
-        for (std::size_t i = 0; i < tile; ++i) total[i] = rules::combine(op_, lift(left[i]), lift(right[i]));
+      partial spare[tile];
+      const partial* left = read_tile(total, task, 0, at);
+      if (task.sources == 1 && left != total) __builtin_memcpy(total, left, sizeof total);
+      if (task.sources != 1) {
+        const partial* right = read_tile(spare, task, 1, at);
+        WARPWEFT_INDEPENDENT
+        for (std::size_t i = 0; i < tile; ++i) total[i] = rules::combine(op_, left[i], right[i]);
       }
       for (int source = 2; source < task.sources; ++source) {
-        const Source* next = operand(source);
-        for (std::size_t i = 0; i < tile; ++i) total[i] = rules::combine(op_, total[i], lift(next[i]));
+        const partial* next = read_tile(spare, task, source, at);
+        WARPWEFT_INDEPENDENT
+        for (std::size_t i = 0; i < tile; ++i) total[i] = rules::combine(op_, total[i], next[i]);
       }
       if (task.last) {
-        stored* target = reinterpret_cast<stored*>(task.target) + at;
-        for (std::size_t i = 0; i < tile; ++i) target[i] = rules::finish(total[i], task.ranks);
+        finish_tile(reinterpret_cast<stored*>(task.target) + at, total, task.ranks);
       } else {
         __builtin_memcpy(task.target + (at * sizeof(partial)), total, sizeof total);
       }
     }
     return end;
+  }
+
+  /// An operand's elements from `at`, where they lie or, if they must be widened, in `spare`.
+  WARPWEFT_DEVICE WARPWEFT_INLINE static const partial* read_tile([[maybe_unused]] partial* spare,
+                                                                  const fold_task& task, int source, std::size_t at) {
+    if constexpr (!std::is_same_v<stored, partial>) {
+      if (task.first) {
+        const stored* narrow = reinterpret_cast<const stored*>(task.operands[source]) + at;
+        if constexpr (platform::converts_vectors<typename rules::format>) {
+          platform::widen_vectors(spare, narrow, tile);
+        } else {
+          WARPWEFT_INDEPENDENT
+          for (std::size_t i = 0; i < tile; ++i) spare[i] = rules::widen(narrow[i]);
+        }
+        return spare;
+      }
+    }
+    return reinterpret_cast<const partial*>(task.operands[source]) + at;
+  }
+
+  WARPWEFT_DEVICE WARPWEFT_INLINE static void finish_tile(stored* target, partial* total, int ranks) {
+    if constexpr (platform::converts_vectors<typename rules::format> && rules::in_float) {
+      using in_floats = arithmetic_of<float, std::conditional_t<rules::averages, average, sum>>;
+      for (std::size_t i = 0; i < tile; ++i) total[i] = in_floats::finish(total[i], ranks);
+      platform::narrow_vectors(target, total, tile);
+    } else {
+      WARPWEFT_INDEPENDENT
+      for (std::size_t i = 0; i < tile; ++i) target[i] = rules::finish(total[i], ranks);
+    }
   }
 
   Op op_;

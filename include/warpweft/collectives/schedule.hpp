@@ -61,7 +61,7 @@ struct course {
 WARPWEFT_HOST_DEVICE inline void cut_into_chunks(course& way, const team_plan& team, const channel_plan& channel,
                                                  std::uint32_t shares) {
   const std::uint64_t bytes = way.length * way.widest;
-  way.small = bytes <= lesser(team.least_piece, channel.slot_bytes);
+  way.small = bytes <= lesser(team.level[0].whole_bytes, channel.slot_bytes);
   way.step = way.piece = static_cast<std::uint32_t>(way.length);
   if (!way.small) {
     const std::uint64_t even = bytes / (std::uint64_t{shares} * channel.stripes);

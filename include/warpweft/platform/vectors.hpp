@@ -1,7 +1,18 @@
 // Lets a lone CPU lane use the processor's wide vectors, in programs that were built with no -march flag.
 #pragma once
 
-#include <warpweft/core/config.hpp>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include <warpweft/platform/half.hpp>
+
+// Before a loop in which no iteration reads what another writes.
+#if defined(WARPWEFT_CPU) && !defined(__clang__) && !defined(__NVCC__)
+#define WARPWEFT_INDEPENDENT _Pragma("GCC ivdep")
+#else
+#define WARPWEFT_INDEPENDENT
+#endif
 
 namespace warpweft::inline WARPWEFT_ABI::detail::platform {
 
@@ -11,13 +22,40 @@ inline constexpr bool lanes_are_threads = true;
 inline constexpr bool lanes_are_threads = false;
 #endif
 
-#if defined(WARPWEFT_CPU) && defined(__x86_64__) && !defined(__AVX2__)
+#if defined(WARPWEFT_CPU) && defined(__x86_64__) && !defined(__NVCC__)
+/// Every processor with AVX2 has F16C too.
 inline bool has_wide_vectors() { return __builtin_cpu_supports("avx2"); }
 
-/// Runs `loop`, compiled for wide vectors. Fused multiply-add stays off: it would change a functor's bits.
+/// Runs `loop`, compiled for wide vectors. It does not turn on fused multiply-add, which would change a functor's bits.
 template <class Loop>
-[[gnu::target("avx2"), gnu::flatten]] auto with_wide_vectors(const Loop& loop) {
+[[gnu::target("avx2,f16c"), gnu::flatten]] auto with_wide_vectors(const Loop& loop) {
   return loop();
+}
+
+/// Whether the next two functions serve this format. They need wide vectors, and a count that is a multiple of 8.
+template <class Format>
+inline constexpr bool converts_vectors = std::is_same_v<Format, ieee_half>;
+
+using eight_halves = short __attribute__((vector_size(16)));
+using eight_floats = float __attribute__((vector_size(32)));
+
+[[gnu::target("avx2,f16c")]] inline void widen_vectors(float* to, const std::uint16_t* from, std::size_t count) {
+  for (std::size_t at = 0; at < count; at += 8) {
+    eight_halves narrow;
+    __builtin_memcpy(&narrow, from + at, sizeof narrow);
+    const eight_floats wide = __builtin_ia32_vcvtph2ps256(narrow);
+    __builtin_memcpy(to + at, &wide, sizeof wide);
+  }
+}
+
+[[gnu::target("avx2,f16c")]] inline void narrow_vectors(std::uint16_t* to, const float* from, std::size_t count) {
+  constexpr int to_nearest_even = 0;
+  for (std::size_t at = 0; at < count; at += 8) {
+    eight_floats wide;
+    __builtin_memcpy(&wide, from + at, sizeof wide);
+    const eight_halves narrow = __builtin_ia32_vcvtps2ph256(wide, to_nearest_even);
+    __builtin_memcpy(to + at, &narrow, sizeof narrow);
+  }
 }
 #else
 WARPWEFT_DEVICE constexpr bool has_wide_vectors() { return lanes_are_threads; }
@@ -26,6 +64,14 @@ template <class Loop>
 WARPWEFT_DEVICE auto with_wide_vectors(const Loop& loop) {
   return loop();
 }
+
+template <class Format>
+inline constexpr bool converts_vectors = false;
+
+template <class Wide>
+void widen_vectors(Wide* to, const std::uint16_t* from, std::size_t count) = delete;
+template <class Wide>
+void narrow_vectors(std::uint16_t* to, const Wide* from, std::size_t count) = delete;
 #endif
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::platform
