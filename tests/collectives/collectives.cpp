@@ -1,0 +1,6 @@
+// Every scenario of the collectives. They are one translation unit, so that the kernels are compiled once.
+#include "data.hpp"
+#include "failures.hpp"
+#include "launched.hpp"
+#include "teams.hpp"
+#include "uneven.hpp"

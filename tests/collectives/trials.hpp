@@ -1,0 +1,276 @@
+// Runs a list of collectives back to back, and compares every byte around their buffers with a serial model.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <vector>
+
+#include "support/scenario.hpp"
+
+namespace trials {
+
+using ww::detail::call;
+
+inline constexpr call kinds[] = {call::all_reduce, call::reduce,     call::reduce_scatter, call::broadcast,
+                                 call::all_gather, call::all_to_all, call::send_recv};
+
+/// `root` is also the distance of a `send_recv`. The skews are in elements.
+struct trial {
+  call what = call::all_reduce;
+  std::size_t count = 1;
+  int root = 0;
+  bool in_place = false;
+  std::size_t in_skew = 0;
+  std::size_t out_skew = 0;
+  int slow_rank = -1;
+  std::size_t in = 0;  // where its buffers were put
+  std::size_t out = 0;
+};
+
+inline std::uint32_t noise(std::size_t trial, int rank, std::size_t index) {
+  std::uint64_t bits = (((trial * 64) + static_cast<unsigned>(rank) + 1) << 40U) + index;
+  bits = (bits ^ bits >> 29U) * 0x9e3779b97f4a7c15U;
+  return static_cast<std::uint32_t>((bits ^ bits >> 31U) * 0xbf58476d1ce4e5b9U >> 32U);
+}
+
+// A flavour is an element, an operator, and the serial reduction.
+
+/// Any length and any alignment.
+struct bytes {
+  using type = std::uint8_t;
+  using op = ww::sum;
+  using total = std::uint8_t;
+  static type make(std::uint32_t bits) { return static_cast<type>(bits); }
+  static total add(total so_far, type next) { return static_cast<total>(so_far + next); }
+  static type finish(total all) { return all; }
+};
+
+/// The sums are exact in float and not in bfloat16, so any rounding but the last shows.
+struct halves {
+  using type = ww::bfloat16;
+  using op = ww::sum;
+  using total = float;
+  static type make(std::uint32_t bits) { return type(static_cast<float>(bits % 256) * (bits % 3 == 0 ? 16.F : 1.F)); }
+  static total add(total so_far, type next) { return so_far + static_cast<float>(next); }
+  static type finish(total all) { return type(all); }
+};
+
+/// Twelve bytes and an operator that does not commute, so any other order shows.
+struct maps {
+  struct type {
+    std::uint32_t scale = 1, shift = 0, count = 0;
+  };
+  struct op {
+    WARPWEFT_HOST_DEVICE type operator()(type first, type then) const {
+      return {first.scale * then.scale, (first.shift * then.scale) + then.shift, first.count + then.count};
+    }
+  };
+  using total = type;
+  static type make(std::uint32_t bits) { return {bits | 1U, bits >> 7U, 1}; }
+  static total add(total so_far, type next) { return op{}(so_far, next); }
+  static type finish(total all) { return all; }
+};
+
+#define WW_RUN_TRIAL(who, team, t, base, op)                                                                           \
+  switch ((t).what) {                                                                                                  \
+    case call::all_reduce: ww::all_reduce(who, team, (base) + (t).in, (base) + (t).out, (t).count, op); break;         \
+    case call::reduce: ww::reduce(who, team, (base) + (t).in, (base) + (t).out, (t).count, op, (t).root); break;       \
+    case call::reduce_scatter: ww::reduce_scatter(who, team, (base) + (t).in, (base) + (t).out, (t).count, op); break; \
+    case call::broadcast: ww::broadcast(who, team, (base) + (t).in, (t).count, (t).root); break;                       \
+    case call::all_gather: ww::all_gather(who, team, (base) + (t).in, (base) + (t).out, (t).count); break;             \
+    case call::all_to_all: ww::all_to_all(who, team, (base) + (t).in, (base) + (t).out, (t).count); break;             \
+    default:                                                                                                           \
+      ww::send_recv(who, team, (base) + (t).in, (base) + (t).out, (t).count,                                           \
+                    ((team).rank() + (t).root) % (team).size(),                                                        \
+                    ((team).rank() + (team).size() - (t).root) % (team).size());                                       \
+  }
+
+/// Keeps the calling block busy for about a millisecond.
+WARPWEFT_DEVICE inline void dawdle() {
+  const std::uint64_t began = ww::detail::platform::clock();
+  while (ww::detail::platform::clock() - began < 1'000'000) {
+  }
+}
+
+template <class Unused>
+WARPWEFT_KERNEL void dawdle_kernel() {
+  dawdle();
+}
+
+template <class Flavour>
+WARPWEFT_KERNEL void run_in_block(ww::team_view team, const trial* list, std::size_t count,
+                                  typename Flavour::type* base) {
+  for (std::size_t i = 0; i < count; ++i) {
+    const trial t = list[i];
+    if (t.slow_rank == team.rank()) dawdle();
+    WW_RUN_TRIAL(ww::this_block(), team, t, base, typename Flavour::op{})
+  }
+}
+
+/// How a rank runs a list.
+struct setting {
+  bool on_stream = true;
+  bool in_window = false;
+  std::vector<int> order{};  // the ranks as a reduction takes them; empty for rank order
+};
+
+template <class Flavour>
+class batch {
+  using T = typename Flavour::type;
+
+ public:
+  batch(ww::team_view team, std::vector<trial> list, setting how)
+      : team_(team), list_(std::move(list)), how_(std::move(how)) {
+    for (int rank = static_cast<int>(how_.order.size()); rank < team.size(); ++rank) how_.order.push_back(rank);
+    how_.on_stream = how_.on_stream || !has_block_form;
+    for (trial& t : list_) place(t);
+    before_.assign(used_ + guard, Flavour::make(0xa5a5a5a5));
+    for (std::size_t i = 0; i < list_.size(); ++i) {
+      for (std::size_t at = 0; at < in_count(list_[i]); ++at) before_[list_[i].in + at] = input(i, team.rank(), at);
+    }
+  }
+
+  /// (all of the world, if it is in a window)
+  void run(ww::world& world) {
+    ww::buffer<T> plain(how_.in_window ? 0 : before_.size());
+    ww::window<T> shared = how_.in_window ? world.allocate<T>(before_.size()) : ww::window<T>();
+    T* base = how_.in_window ? shared.data() : plain.data();
+    const ww::buffer<trial> list = suite::upload(list_);
+    std::vector<T> after(before_.size());
+    ww::stream stream;
+    ww::copy(stream, base, before_.data(), before_.size());
+    if constexpr (has_block_form) {
+      if (!how_.on_stream)
+        ww::launch(stream, ww::grid{1}, run_in_block<Flavour>, team_, list.data(), list.size(), base);
+    }
+    for (std::size_t i = 0; i < list_.size() && how_.on_stream; ++i) {
+      if (list_[i].slow_rank == team_.rank()) ww::launch(stream, ww::grid{1}, dawdle_kernel<void>);
+      WW_RUN_TRIAL(stream, team_, list_[i], base, typename Flavour::op{})
+    }
+    ww::copy(stream, after.data(), base, after.size());
+    world.synchronize(stream);
+    compare(after);
+    if (how_.in_window) world.release(std::move(shared));
+  }
+
+ private:
+  static constexpr std::size_t guard = 32;
+  static constexpr bool has_block_form = std::is_same_v<Flavour, bytes>;  // each costs seconds to compile for a GPU
+
+  [[nodiscard]] std::size_t rows(const trial& t, call wide) const {
+    return t.what == wide || t.what == call::all_to_all ? static_cast<std::size_t>(team_.size()) : 1;
+  }
+  [[nodiscard]] std::size_t in_count(const trial& t) const { return t.count * rows(t, call::reduce_scatter); }
+  [[nodiscard]] std::size_t out_count(const trial& t) const { return t.count * rows(t, call::all_gather); }
+  static T input(std::size_t trial, int rank, std::size_t at) { return Flavour::make(noise(trial, rank, at)); }
+
+  std::size_t take(std::size_t count, std::size_t skew) {
+    const std::size_t first = ((used_ + (2 * guard) - 1) / guard * guard) + skew;
+    used_ = first + count;
+    return first;
+  }
+
+  void place(trial& t) {
+    t.in = t.out = take(std::max(in_count(t), out_count(t)), t.in_skew);
+    const std::size_t own = t.count * static_cast<std::size_t>(team_.rank());
+    if (!t.in_place && t.what != call::broadcast) {
+      t.out = take(out_count(t), t.out_skew);
+    } else if (t.what == call::all_gather) {
+      t.in += own;
+    } else if (t.what == call::reduce_scatter) {
+      t.out += own;
+    }
+  }
+
+  [[nodiscard]] T output(std::size_t index, std::size_t at) const {
+    const trial& t = list_[index];
+    const std::size_t own = t.count * static_cast<std::size_t>(team_.rank());
+    switch (t.what) {
+      case call::broadcast: return input(index, t.root, at);
+      case call::all_gather: return input(index, static_cast<int>(at / t.count), at % t.count);
+      case call::all_to_all: return input(index, static_cast<int>(at / t.count), own + (at % t.count));
+      case call::send_recv: return input(index, (team_.rank() + team_.size() - t.root) % team_.size(), at);
+      default: break;
+    }
+    typename Flavour::total total{};
+    for (const int rank : how_.order) {
+      total = Flavour::add(total, input(index, rank, at + (t.what == call::reduce_scatter ? own : 0)));
+    }
+    return Flavour::finish(total);
+  }
+
+  void compare(const std::vector<T>& after) const {
+    std::vector<T> wanted = before_;
+    for (std::size_t i = 0; i < list_.size(); ++i) {
+      if (list_[i].what == call::reduce && list_[i].root != team_.rank()) continue;
+      for (std::size_t at = 0; at < out_count(list_[i]); ++at) wanted[list_[i].out + at] = output(i, at);
+    }
+    const auto* got = reinterpret_cast<const char*>(after.data());
+    const auto* model = reinterpret_cast<const char*>(wanted.data());
+    if (std::memcmp(got, model, after.size() * sizeof(T)) == 0) return suite::pass();
+    const auto at = static_cast<std::size_t>(std::mismatch(got, got + (after.size() * sizeof(T)), model).first - got);
+    std::size_t i = 0;
+    while (i + 1 < list_.size() && std::min(list_[i + 1].in, list_[i + 1].out) * sizeof(T) <= at) ++i;
+    const trial& t = list_[i];
+    suite::fail(suite::text("trial %zu, %s of %zu x %zu bytes, root %d%s%s%s: wrong at element %td of the output", i,
+                            name_of(t.what), t.count, sizeof(T), t.root, t.in_place ? ", in place" : "",
+                            how_.in_window ? ", in a window" : "", how_.on_stream ? ", on a stream" : "",
+                            static_cast<std::ptrdiff_t>((at / sizeof(T)) - t.out)));
+  }
+
+  ww::team_view team_;
+  std::vector<trial> list_;
+  setting how_;
+  std::size_t used_ = 0;
+  std::vector<T> before_;
+};
+
+/// Every collective at each count. Roots, skews and being in place take turns, starting from `turn`.
+inline std::vector<trial> every_kind(int ranks, const std::vector<std::size_t>& counts, std::size_t turn = 0) {
+  std::vector<trial> list;
+  for (const std::size_t count : counts) {
+    for (const call what : kinds) {
+      const std::uint32_t dice = noise(turn, 0, list.size());
+      const bool aligned = dice % 4 == 0;
+      list.push_back({.what = what,
+                      .count = count,
+                      .root = static_cast<int>(turn % static_cast<std::size_t>(ranks)),
+                      .in_place = (dice >> 2U & 1U) != 0,
+                      .in_skew = aligned ? 0 : dice >> 3U & 15U,
+                      .out_skew = aligned ? 0 : dice >> 7U & 15U});
+    }
+    ++turn;
+  }
+  return list;
+}
+
+/// A team of the whole world with a shape that would otherwise take many ranks. Each rank has another grid.
+struct shaped_team {
+  shaped_team(ww::world& world, ww::detail::team_tuning tuned) {
+    tuned.blocks = 1 << (world.rank() % 3);
+    team = ww::detail::make_team(ww::detail::owner_access::inside(world).core(), {}, "shaped_team", tuned);
+    for (std::size_t leader = 0; leader < tuned.hosts.size(); ++leader) {
+      if (std::ranges::count(order, static_cast<int>(leader)) != 0) continue;
+      for (std::size_t rank = leader; rank < tuned.hosts.size(); ++rank) {
+        if (tuned.hosts[rank] == tuned.hosts[leader]) order.push_back(static_cast<int>(rank));
+      }
+    }
+  }
+
+  ww::team team;
+  std::vector<int> order;
+};
+
+/// Little scratch, so that short arrays already fill the pipeline: one level; a deep tree; uneven, interleaved hosts.
+inline std::vector<ww::detail::team_tuning> shapes(int ranks) {
+  constexpr std::size_t scratch = 1200 << 10;
+  std::vector<int> hosts = {1, 0, 1, 0, 1, 2, 2};
+  hosts.resize(static_cast<std::size_t>(ranks));
+  return {
+      {.scratch_bytes = scratch}, {.group = 2, .scratch_bytes = scratch}, {.hosts = hosts, .scratch_bytes = scratch}};
+}
+
+}  // namespace trials
