@@ -19,7 +19,7 @@ namespace info {
 namespace ww = warpweft;
 
 /// `from[p]` counts rank p's signals.
-WARPWEFT_KERNEL void bounce(ww::world_view world, ww::signal_array_view from, int peer, int trips) {
+static WARPWEFT_KERNEL void bounce(ww::world_view world, ww::signal_array_view from, int peer, int trips) {
   auto block = ww::this_block();
   const auto mine = from[static_cast<std::size_t>(world.rank())];
   for (int trip = 0; trip < trips; ++trip) {
@@ -30,7 +30,7 @@ WARPWEFT_KERNEL void bounce(ww::world_view world, ww::signal_array_view from, in
 }
 
 /// Each block sends its own slice of the window's first half into the peer's second half.
-WARPWEFT_KERNEL void pour(ww::world_view world, ww::window_view<std::byte> data, int peer, int repeats) {
+static WARPWEFT_KERNEL void pour(ww::world_view world, ww::window_view<std::byte> data, int peer, int repeats) {
   auto block = ww::this_block();
   const std::size_t half = data.size() / 2;
   const std::size_t slice = half / static_cast<std::size_t>(ww::block_count());
