@@ -5,6 +5,7 @@ set(WARPWEFT_HIP_ARCHITECTURES gfx942 CACHE STRING "The AMD GPUs to compile for"
 set(WARPWEFT_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as thread or address,undefined")
 set(WARPWEFT_OPTIMIZE -O2 CACHE STRING "Flags for programs when there is no CMAKE_BUILD_TYPE")
 set(WARPWEFT_OPTIMIZE_TESTS -O1 CACHE STRING "Flags for tests when there is no CMAKE_BUILD_TYPE")
+option(WARPWEFT_PRECOMPILE "Precompile <warpweft/warpweft.hpp>, which pays with Clang" OFF)
 option(WARPWEFT_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -55,15 +56,21 @@ if(WARPWEFT_SANITIZE)
     -fsanitize=${WARPWEFT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1
     "$<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>")  # which objects to every fence
   target_link_options(warpweft_checks INTERFACE -fsanitize=${WARPWEFT_SANITIZE})
+  string(REGEX MATCH "address|thread" sanitizer "${WARPWEFT_SANITIZE}")
+  if(sanitizer AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")  # the macro that GCC defines
+    string(TOUPPER ${sanitizer} sanitizer)
+    target_compile_definitions(warpweft_checks INTERFACE __SANITIZE_${sanitizer}__=1)
+  endif()
 endif()
 
-# warpweft_add_program(target SOURCES file... [HOST_SOURCES file...] [LIBRARIES target...] [HOST_ONLY]
+# warpweft_add_program(target SOURCES file... [HOST_SOURCES file...] [LIBRARIES target...] [HOST_ONLY] [HEADER_ONLY]
 #                      [TYPE STATIC|SHARED|MODULE|OBJECT] [OPTIMIZE flag...])
 #
 # An executable in bin/, or with TYPE a library. The back end's compiler builds SOURCES, and the C++ compiler builds
 # HOST_SOURCES. A HOST_ONLY program has nothing to do with GPUs, and uses the CPU back end in every tree.
+# Programs share one compiled copy of the world's machinery, unless they are HEADER_ONLY.
 function(warpweft_add_program target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "HOST_ONLY" "TYPE" "SOURCES;HOST_SOURCES;LIBRARIES;OPTIMIZE")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "HOST_ONLY;HEADER_ONLY" "TYPE" "SOURCES;HOST_SOURCES;LIBRARIES;OPTIMIZE")
   if(arg_TYPE)
     add_library(${target} ${arg_TYPE} ${arg_SOURCES} ${arg_HOST_SOURCES})
   else()
@@ -89,7 +96,29 @@ function(warpweft_add_program target)
     endif()
     target_compile_options(${target} PRIVATE ${arg_OPTIMIZE})
   endif()
+
+  if(arg_HEADER_ONLY OR arg_TYPE MATCHES "SHARED|MODULE|OBJECT" OR NOT back_end STREQUAL WARPWEFT_BACKEND)
+    return()
+  endif()
+  target_link_libraries(${target} PRIVATE warpweft_implementation)
+
+  # A precompiled header serves only programs that have its flags.
+  if(TARGET warpweft_precompiled AND NOT target STREQUAL "warpweft_precompiled" AND NOT arg_HOST_ONLY
+     AND arg_OPTIMIZE STREQUAL WARPWEFT_OPTIMIZE)
+    target_precompile_headers(${target} REUSE_FROM warpweft_precompiled)
+  endif()
 endfunction()
+
+file(CONFIGURE OUTPUT implementation.cpp CONTENT "#include <warpweft/implementation.hpp>\n")
+warpweft_add_program(warpweft_implementation TYPE STATIC HEADER_ONLY
+  HOST_SOURCES "${PROJECT_BINARY_DIR}/implementation.cpp")
+target_compile_definitions(warpweft_implementation PUBLIC WARPWEFT_SEPARATE_COMPILATION)
+
+if(WARPWEFT_PRECOMPILE)
+  file(CONFIGURE OUTPUT precompiled.cpp CONTENT "")
+  warpweft_add_program(warpweft_precompiled TYPE STATIC SOURCES "${PROJECT_BINARY_DIR}/precompiled.cpp")
+  target_precompile_headers(warpweft_precompiled PRIVATE <warpweft/warpweft.hpp>)
+endif()
 
 # Adds each subfolder of `parent` that has a CMakeLists.txt.
 function(warpweft_add_folders parent)

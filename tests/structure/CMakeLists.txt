@@ -63,6 +63,6 @@ foreach(library sender receiver)
   warpweft_add_program(structure_${library} TYPE SHARED OPTIMIZE -O0 SOURCES ${library}.cpp)
   set_target_properties(structure_${library} PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 endforeach()
-warpweft_add_program(two_libraries OPTIMIZE -O0 SOURCES two_libraries.cpp
+warpweft_add_program(two_libraries HEADER_ONLY OPTIMIZE -O0 SOURCES two_libraries.cpp
   LIBRARIES warpweft_all_headers structure_sender structure_receiver)
 warpweft_add_example_runs("structure: two shared libraries use one world's views" RANKS 2 COMMAND two_libraries)

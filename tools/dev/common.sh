@@ -112,7 +112,7 @@ run_tests() {
 # shellcheck disable=SC2120
 build_cpu_tree() {
   need_test_tools
-  configure cpu
+  configure cpu -DWARPWEFT_OPTIMIZE=-O1
   build cpu "$@"
 }
 
