@@ -158,6 +158,8 @@ TEST_CASE_METHOD(watched, "modelled: freeing waits for no kernel, on an owned or
   (void)platform::allocate_shared(gpu, platform::memory_kind::host, 100);
   CHECK(model::allocations.size() + model::pinned.size() == 2);
   stream.synchronize();
+  CHECK(model::allocations.size() + model::pinned.size() == 2);  // only a destructor may wait for the whole GPU
+  (void)ww::buffer<int>(1);
   CHECK(model::allocations.size() + model::pinned.size() == 0);
 }
 

@@ -7,7 +7,8 @@ source "$root/tools/dev/toolchains.sh"
 need_test_tools
 "$1_toolchain"
 # Only device code is optimised: nvcc's -O is the host's alone, and clang takes a flag for each side.
-declare -A optimize=([cuda]=-O0 [hip]='-O1;-Xarch_host;-O0')
+# The suite's kernel that holds every operation has too many registers for 1,024 threads, which clang would remark on.
+declare -A optimize=([cuda]=-O0 [hip]='-O1;-Xarch_host;-O0;-Wno-pass-failed')
 configure "$1" "${toolchain[@]}" -DWARPWEFT_WERROR=ON \
   "-DWARPWEFT_OPTIMIZE=${optimize[$1]}" "-DWARPWEFT_OPTIMIZE_TESTS=${optimize[$1]}"
 build "$@"

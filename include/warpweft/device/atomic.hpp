@@ -68,13 +68,16 @@ WARPWEFT_DEVICE result<T> fetch(const Who& who, const world_view& world, call du
       return {static_cast<T>(old.value), old.status};
     }
     auto* word = reinterpret_cast<atomic_word<T>*>(mapped_address(remote, sizeof(T)));
+    atomic_word<T> old{};
     if constexpr (Kind == atomic_kind::add) {
-      return {static_cast<T>(platform::fetch_add<scope::system>(word, value)), status::ok};
+      old = platform::fetch_add<scope::system>(word, value);
     } else if constexpr (Kind == atomic_kind::exchange) {
-      return {static_cast<T>(platform::exchange<scope::system>(word, value)), status::ok};
+      old = platform::exchange<scope::system>(word, value);
     } else {
-      return {static_cast<T>(platform::compare_exchange<scope::system>(word, expected, value)), status::ok};
+      old = platform::compare_exchange<scope::system>(word, expected, value);
     }
+    platform::drain();  // nothing else waits for it if the caller ignores the value
+    return {static_cast<T>(old), status::ok};
   });
 }
 

@@ -165,6 +165,9 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status get_checked(const Group& lanes, const wor
   const std::byte* mapped = mapped_address(remote, size);
   note_operation(lanes, world, during, remote.peer, count * size, mapped != nullptr);
   if (mapped != nullptr) {
+    // Any acquire drops the lines that an earlier get left in the caches, so this one reads afresh, as a NIC would.
+    if (lanes.rank() == 0) (void)platform::load_acquire<scope::system>(&world.state->failure);
+    lanes.sync();
     if (mapped != first_byte(target, size)) copy_bytes(lanes, first_byte(target, size), mapped, count * size);
     platform::drain();  // another warp may be the one that signals
     lanes.sync();

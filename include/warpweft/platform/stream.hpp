@@ -67,8 +67,8 @@ class stream {
 };
 
 /// Copies `count` elements in stream order, between host and device memory in any direction. Both ranges must stay
-/// valid until the stream has reached the copy. It can be captured in a graph. On a GPU, a copy to pageable host
-/// memory returns only once it is done.
+/// valid until the stream has reached the copy. It can be captured in a graph. On a GPU, a copy to or from pageable
+/// host memory may return only once it is done.
 template <class T>
 void copy(stream_view on, T* dst, const std::type_identity_t<T>* src, std::size_t count) {
   static_assert(std::is_trivially_copyable_v<T>, "warpweft: copy needs a trivially copyable element type");

@@ -93,7 +93,6 @@ inline void clear(int index, void* data, std::size_t bytes) {
 inline std::shared_ptr<void> allocate_with(vendor::code (*allocator)(void*&, std::size_t), int index,
                                            std::size_t bytes) {
   traffic& lazy = process_traffic.get();
-  lazy.sweep();
   void* data = nullptr;
   vendor::code outcome = allocator(data, bytes);
   while (!worked(outcome) && (lazy.drop(traffic::ending::is_quick) || lazy.drop(traffic::ending::waits_for_device))) {

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include <warpweft/platform/gpu/traffic.hpp>
+#include <warpweft/platform/ordered_map.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::platform {
 
@@ -22,32 +23,45 @@ inline constexpr int natural_width = 256;
 struct kernel_limits {
   int threads;
   std::size_t scratch_bytes;
+  std::size_t static_bytes;  // of shared memory
 };
 
-/// The kernels that have been loaded, by GPU.
-struct kernel_directory {
+struct loaded_kernels {
   std::mutex mutex;
-  std::map<std::pair<int, const void*>, kernel_limits> known;
+  std::map<const void*, kernel_limits> known;
+};
+
+/// Each GPU has a lock of its own, because a load may wait for kernels that wait for a launch on another GPU.
+class kernel_directory {
+ public:
+  loaded_kernels& on(int index) {
+    const std::scoped_lock lock(mutex_);
+    return by_device_[index];
+  }
+
+ private:
+  std::mutex mutex_;
+  ordered_map<int, loaded_kernels> by_device_;
 };
 [[gnu::visibility("default")]] inline constinit per_process<kernel_directory> kernels;
 
-/// The first call loads the kernel, and holds up other threads' launches until its neighbours are loaded too.
+/// The first call loads the kernel, and holds up other launches on that GPU until its neighbours are loaded too.
 inline kernel_limits limits_of(const char* call, const void* kernel, int index) {
-  kernel_directory& directory = kernels.get();
-  const std::scoped_lock lock(directory.mutex);
-  if (const auto found = directory.known.find({index, kernel}); found != directory.known.end()) return found->second;
+  loaded_kernels& loaded = kernels.get().on(index);
+  const std::scoped_lock lock(loaded.mutex);
+  if (const auto found = loaded.known.find(kernel); found != loaded.known.end()) return found->second;
   count_devices();
   vendor::kernel_facts facts{};
   check(vendor::get_facts(facts, kernel),
         text("%s: cannot load the kernel; was it compiled for this GPU's architecture?", call).c_str());
   vendor::load_neighbours(kernel);
   const int room = std::max(0, vendor::max_shared_bytes(index) - static_cast<int>(facts.sharedSizeBytes));
-  return directory.known[{index, kernel}] = {facts.maxThreadsPerBlock, static_cast<std::size_t>(room)};
+  return loaded.known[kernel] = {facts.maxThreadsPerBlock, static_cast<std::size_t>(room), facts.sharedSizeBytes};
 }
 
 /// Readies the kernel for `shape` on the current GPU, and returns the number of threads in a block.
 inline int prepare(const char* call, const void* kernel, const grid& shape, int index) {
-  constexpr std::size_t modest_scratch = 16 << 10;
+  constexpr std::size_t shared_without_asking = 48 << 10;
   const kernel_limits limits = limits_of(call, kernel, index);
   if (shape.scratch_bytes > limits.scratch_bytes) {
     throw_error(status::invalid_argument, "%s: on this GPU the kernel can have %zu bytes of scratch, not %zu", call,
@@ -58,7 +72,7 @@ inline int prepare(const char* call, const void* kernel, const grid& shape, int 
                 "%s: the kernel's registers or launch bounds allow %d threads in a block on this GPU, not %d", call,
                 limits.threads, shape.threads);
   }
-  if (shape.scratch_bytes > modest_scratch) {
+  if (limits.static_bytes + shape.scratch_bytes > shared_without_asking) {
     check(vendor::allow_scratch(kernel, static_cast<int>(limits.scratch_bytes)), call);
   }
   return shape.threads != 0 ? shape.threads : std::min(natural_width, limits.threads);
@@ -120,7 +134,6 @@ inline void synchronize_stream(native_stream native) {
   const vendor::code outcome = vendor::synchronize(native);
   if (!gpu::worked(outcome)) gpu::count_devices();
   gpu::check(outcome, "synchronize");
-  gpu::process_traffic.get().sweep();
 }
 
 inline void enqueue_copy(native_stream native, void* dst, const void* src, std::size_t bytes) {

@@ -12,10 +12,13 @@
 #include <mutex>
 #include <optional>
 #include <shared_mutex>
+#include <thread>
+#include <tuple>
 #include <utility>
 #include <vector>
 
 #include <warpweft/platform/gpu/device.hpp>
+#include <warpweft/platform/ordered_map.hpp>
 #include <warpweft/platform/process.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::platform::gpu {
@@ -46,7 +49,7 @@ class traffic {
   void mark(vendor::stream on, int index) {
     if (being_captured(on)) return;
     const std::scoped_lock lock(mutex_);
-    const auto [place, fresh] = marks_.try_emplace({index, on});
+    const auto [place, fresh] = marks_.try_emplace({index, on, std::this_thread::get_id()});
     if (fresh && !worked(vendor::create(place->second))) {
       marks_.erase(place);
     } else {
@@ -131,7 +134,7 @@ class traffic {
   bool all_idle() noexcept try {
     const std::scoped_lock lock(mutex_);
     std::erase_if(marks_, [](const auto& mark) {
-      const on_device here(mark.first.first);
+      const on_device here(std::get<int>(mark.first));
       if (!ended(vendor::query(mark.second))) return false;
       worked(vendor::destroy(mark.second));
       return true;
@@ -154,7 +157,8 @@ class traffic {
   std::shared_mutex gate_;
   std::mutex mutex_;
   std::map<vendor::stream, int> streams_;
-  std::map<std::pair<int, vendor::stream>, vendor::event> marks_;
+  // By thread too, since one handle names each thread's own default stream.
+  ordered_map<std::tuple<int, vendor::stream, std::thread::id>, vendor::event> marks_;
   std::map<int, vendor::stream> errands_;
   std::vector<item> pending_;
 };

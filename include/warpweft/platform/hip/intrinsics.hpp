@@ -71,6 +71,7 @@ template <class T>
 WARPWEFT_INTRINSIC T add_locally(T* address, T value) {
 #if WARPWEFT_DEVICE_PASS
   if (__builtin_amdgcn_is_shared(address)) {
+    drain();  // as a barrier does, for the wave that goes on to signal
     return __hip_atomic_fetch_add(address, value, __ATOMIC_ACQ_REL, __HIP_MEMORY_SCOPE_WORKGROUP);
   }
 #endif
