@@ -44,27 +44,24 @@ WW_SCENARIO("a signal covers every earlier put and atomic to its peer", "[order]
 
 WW_SCENARIO("a fence makes the later of two puts win, whatever their sizes", "[order]", .ranks = {2}) {
   constexpr std::array<std::size_t, 4> counts{1, 100, 9000, bulk};
-  const kit k(world, 7 * bulk + 60'000);
+  struct contest {
+    std::size_t to, earlier, later;
+  };
+  std::array<contest, 16> contests{};
+  std::size_t end = 0;
+  for (std::size_t i = 0; i < contests.size(); ++i) {
+    contests[i] = {end, counts[i / 4], counts[i % 4]};
+    end += std::max(counts[i / 4], counts[i % 4]);
+  }
+  const kit k(world, end);
   k.at_each_scope([&](script& s) {
-    for (const bool later : {false, true}) {
-      std::size_t to = 0;
-      for (const std::size_t one : counts) {
-        for (const std::size_t other : counts) {
-          if (later) s.put_async(k.inbox.remote(k.right, to), k.source.local(1), other);
-          if (!later) s.put(k.inbox.remote(k.right, to), k.plain_source.data() + 2, one);
-          to += std::max(one, other);
-        }
-      }
-      if (!later) s.fence();
-    }
+    for (const contest& c : contests) s.put(k.inbox.remote(k.right, c.to), k.plain_source.data() + 2, c.earlier);
+    s.fence();
+    for (const contest& c : contests) s.put_async(k.inbox.remote(k.right, c.to), k.source.local(1), c.later);
     s.signal_add(k.right, k.signals[0]).consume(k.signals[0]);
-    std::size_t to = 0;
-    for (const std::size_t one : counts) {
-      for (const std::size_t other : counts) {
-        k.expect_sent(s, to, 1, other);
-        if (one > other) k.expect_sent(s, to + other, 2 + other, one - other);
-        to += std::max(one, other);
-      }
+    for (const contest& c : contests) {
+      k.expect_sent(s, c.to, 1, c.later);
+      if (c.earlier > c.later) k.expect_sent(s, c.to + c.later, 2 + c.later, c.earlier - c.later);
     }
   });
 }

@@ -119,8 +119,8 @@ WW_SCENARIO("release waits for traffic, so that memory comes back zeroed", "[win
 
 WW_SCENARIO("many windows live at once, in more arenas than one", "[window]", .ranks = {2}) {
   const kit k(world, 1000);
-  std::vector<ww::window<byte>> windows;
-  for (std::size_t i = 0; i < 12 + scaled(30); ++i) windows.push_back(world.allocate<byte>(i < 12 ? 4096U << i : 1000));
+  std::vector<ww::window<byte>> windows(12 + scaled(30));
+  for (std::size_t i = 0; i < windows.size(); ++i) windows[i] = world.allocate<byte>(i < 12 ? 8192U << i : 1000);
   k.run(scope::block, [&](script& s) {
     for (std::size_t i = 0; i < windows.size(); ++i) {
       s.put_async(windows[i].remote(k.right, windows[i].size() - 900), k.source.local(i), 900);

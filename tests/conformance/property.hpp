@@ -167,6 +167,7 @@ WW_SCENARIO("random operations leave memory as a simple model says", "[property]
   const kit k(world, ((size * channels) + 1) * region);
   const auto words = world.allocate<std::uint64_t>(size * channels, {.atomics = true});
   std::vector<lane_model> models;
+  models.reserve(size * size * channels);
   for (int i = 0; i < world.size() * world.size() * channels; ++i) {
     models.emplace_back(k, words, i % world.size(), i / world.size() % world.size(), i / world.size() / world.size());
   }

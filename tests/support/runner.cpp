@@ -88,7 +88,11 @@ class crew {
   crew& operator=(crew&&) = delete;
   ~crew() {
     report last;
-    dismiss(last);
+    try {
+      dismiss(last);
+    } catch (const std::exception& failure) {
+      last.failures.emplace_back(failure.what());
+    }
     if (!last.failures.empty()) leave_now(1, "FAILED after the last scenario: " + last.failures.front());
   }
 
