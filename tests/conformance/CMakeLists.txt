@@ -17,6 +17,7 @@ warpweft_add_configuration(conformance "mixed ranks" CPU_ONLY ENVIRONMENT ${proc
 set(kernels "[data],[signal],[order],[atomic],[lanes],[property]")
 if(WARPWEFT_SANITIZE)
   set(few_ranks WW_TEST_MAX_RANKS=2)
+  set(sanitizable "~[plain-build]")
 endif()
 warpweft_add_configuration(conformance "direct, warps of 64" CPU_ONLY FILTER ${kernels}
   ENVIRONMENT WARPWEFT_CPU_WARP=64 WARPWEFT_CPU_LANES=67 WW_TEST_SCALE=5 ${few_ranks})
@@ -29,7 +30,7 @@ warpweft_add_configuration(conformance "direct, guarded memory" CPU_ONLY LABELS 
 warpweft_add_configuration(conformance "TCP, guarded memory" CPU_ONLY LABELS no-sanitizer ENVIRONMENT ${tcp} ${guarded})
 
 warpweft_add_configuration(conformance "failures and lifetimes, direct" FILTER "[once]" LABELS no-sanitizer)
-warpweft_add_configuration(conformance "failures and lifetimes, TCP" FILTER "[once]" ENVIRONMENT ${tcp})
+warpweft_add_configuration(conformance "failures and lifetimes, TCP" FILTER "[once]${sanitizable}" ENVIRONMENT ${tcp})
 
 warpweft_add_configuration(conformance "past 4 GiB, direct" FILTER "[slow]" LABELS slow TIMEOUT 400
   ENVIRONMENT ${processes} WW_TEST_TIME_LIMIT=360)

@@ -12,4 +12,5 @@
 #include "order.hpp"
 #include "owners.hpp"
 #include "property.hpp"
+#include "proxy/scenarios.hpp"
 #include "signals.hpp"

@@ -179,8 +179,8 @@ inline rlim_t address_space_in_use() {
   return pages * static_cast<rlim_t>(::sysconf(_SC_PAGESIZE));
 }
 
-WW_SCENARIO("a limit on one rank fails the allocation on all, by name, and the world goes on", "[lifetime][once]",
-            .ranks = {3}, .own_processes = true, .adjust = direct_route) {
+WW_SCENARIO("a limit on one rank fails the allocation on all, by name, and the world goes on",
+            "[lifetime][once][plain-build]", .ranks = {3}, .own_processes = true, .adjust = direct_route) {
   const auto refused_for = [&](const auto& /*limit*/, std::string_view name) {
     attempt([&] {
       return world.allocate<byte>(std::size_t{1} << 30, {.placement = ww::placement::host});
@@ -192,8 +192,8 @@ WW_SCENARIO("a limit on one rank fails the allocation on all, by name, and the w
   pass_round(world);
 }
 
-WW_SCENARIO("too few file descriptors on one rank fail the world on all, by name", "[lifetime][once]", .ranks = {3},
-            .own_processes = true) {
+WW_SCENARIO("too few file descriptors on one rank fail the world on all, by name", "[lifetime][once][plain-build]",
+            .ranks = {3}, .own_processes = true) {
   // The harness takes one, and the rendezvous needs a few before the other ranks can be told anything.
   for (std::size_t spare = 6; spare < 100; ++spare) {
     const note during(text("with %zu descriptors to spare", spare));

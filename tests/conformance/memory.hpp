@@ -78,8 +78,8 @@ inline void like_gpus_over_tcp(setup& made, int rank) {
   made.options.direct = false;
 }
 
-WW_SCENARIO("where every peer is mapped, windows lie in device memory unless told otherwise", "[memory][once]",
-            .adjust = like_a_gpu) {
+WW_SCENARIO("where every peer is mapped, windows lie in device memory unless told otherwise",
+            "[memory][once][plain-build]", .adjust = like_a_gpu) {
   for (const ww::placement asked : {ww::placement::automatic, ww::placement::device, ww::placement::host}) {
     const kit k(world, 1000, {.placement = asked, .atomics = true});
     EXPECT_EQ(k.inbox.placement(), asked == ww::placement::host ? asked : ww::placement::device);
@@ -91,8 +91,8 @@ WW_SCENARIO("where every peer is mapped, windows lie in device memory unless tol
   }
 }
 
-WW_SCENARIO("over TCP, windows lie in host memory, and device memory is refused with advice", "[memory][once]",
-            .adjust = like_gpus_over_tcp) {
+WW_SCENARIO("over TCP, windows lie in host memory, and device memory is refused with advice",
+            "[memory][once][plain-build]", .adjust = like_gpus_over_tcp) {
   const auto window = world.allocate<int>(10);
   EXPECT_EQ(window.placement(), ww::placement::host);
   EXPECT(window.direct(right_of(world)) == nullptr);

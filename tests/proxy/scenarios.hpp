@@ -9,6 +9,8 @@
 #include <string>
 #include <thread>
 
+#include <warpweft/host/running_world.hpp>
+
 #include "conformance/kit.hpp"
 
 namespace suite {
@@ -18,7 +20,7 @@ inline void forge_frame(ww::world& world, const ww::window<byte>& from, std::uin
                         const std::function<bool()>& handled) {
   namespace wire = ww::detail::wire;
   namespace proxy = ww::detail::proxy;
-  const ww::detail::window_record& record = *ww::detail::owner_access::inside(from).record();
+  const auto& record = static_cast<const ww::detail::window_record&>(*ww::detail::owner_access::inside(from).record());
   const wire::header head{
       token, wire::version,           wire::header::numbered, 0, 0, wire::first_sequence, wire::first_sequence,
       0,     2 * sizeof(wire::record)};

@@ -323,7 +323,9 @@ TEST_CASE("serve as a rank", "[.]") {
   if (static_cast<std::uint64_t>(::getppid()) != variable("WW_TEST_RUNNER", 0)) leave_now(1, "the runner has gone");
   ::fcntl(inherited_socket, F_SETFD, FD_CLOEXEC);
   // A copy is served, so that the runner sees the end of the stream only when the process has ended.
-  serve(link(::fcntl(inherited_socket, F_DUPFD_CLOEXEC, 0)), static_cast<int>(variable("WW_TEST_SERVE_RANK", 0)), true);
+  const int copy = ::dup(inherited_socket);  // ThreadSanitizer takes notice of dup, but not of F_DUPFD
+  ::fcntl(copy, F_SETFD, FD_CLOEXEC);
+  serve(link(copy), static_cast<int>(variable("WW_TEST_SERVE_RANK", 0)), true);
   SUCCEED();
 }
 
