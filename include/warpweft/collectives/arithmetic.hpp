@@ -11,14 +11,23 @@ namespace warpweft::inline WARPWEFT_ABI::detail::collective {
 
 inline constexpr std::size_t max_reduced_bytes = 256;  // of one element
 
+/// Not `std::is_invocable`, which asks as the host would, and so cannot see a device's operator under HIP.
+template <class T, class Op>
+WARPWEFT_HOST_DEVICE constexpr bool takes_floats() {
+  if constexpr (platform::half_float<T>) {  // a generic functor for other types might not compile for floats
+    return requires(const Op& op) { op(0.F, 0.F); };
+  } else {
+    return false;
+  }
+}
+
 /// How `T` is stored, what it is accumulated in, and how it is rounded at the end.
 template <class T, class Op>
 struct arithmetic_of {
   using format = typename platform::half_format<T>::type;
   static constexpr bool built_in = kind_of_operator<Op> != operator_kind::custom;
   static constexpr bool averages = std::is_same_v<Op, average>;
-  static constexpr bool in_float =
-      platform::half_float<T> && (built_in || std::is_invocable_v<const Op&, float, float>);
+  static constexpr bool in_float = platform::half_float<T> && (built_in || takes_floats<T, Op>());
 
   static_assert(!built_in || std::is_arithmetic_v<T> || platform::half_float<T>,
                 "warpweft: the built-in operators reduce integers and floats; pass your own functor for this type");

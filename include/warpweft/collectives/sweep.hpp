@@ -36,30 +36,33 @@ class sweep {
   /// All lanes call it.
   template <class Folder>
   WARPWEFT_GLUE status run(const Folder& fold) {
-    const team_plan& team = post_.plan();
-    const int last = 2 * team.levels;
+    const int last = 2 * post_.plan().levels;
     const std::uint64_t lag = way_.chunks == 1 ? 0 : post_.channel().lag;
     WARPWEFT_NO_UNROLL
     for (std::uint64_t tick = 0; tick < way_.chunks + (static_cast<unsigned>(last) * lag); ++tick) {
       WARPWEFT_NO_UNROLL
       for (int stage = 0; stage <= last; ++stage) {
         if (!enter(tick - (static_cast<unsigned>(stage) * lag))) continue;
-        if (stage == 0 && buffers_.gathers && visit(0)) place_own_row();
-        status outcome = status::ok;
-        if (stage != 0 && visit(stage - 1)) {
-          outcome = stage <= team.levels && Folder::reduces && way_.direction != flow::outward
-                        ? combine(fold)
-                        : receive(stage <= team.levels);
-        }
-        if (outcome == status::ok && stage != last && visit(stage)) outcome = send(stage < team.levels);
-        if (outcome != status::ok) return outcome;
-        if (stage == last && buffers_.scatters && !way_.by_rows) keep_own_row();
+        if (const status outcome = run_stage(stage, fold); outcome != status::ok) return outcome;
       }
     }
     return post_.settle();
   }
 
  private:
+  template <class Folder>
+  WARPWEFT_GLUE status run_stage(int stage, const Folder& fold) {
+    const int levels = post_.plan().levels;
+    if (stage == 0 && buffers_.gathers && visit(0)) place_own_row();
+    if (stage != 0 && visit(stage - 1)) {
+      const bool folds = stage <= levels && Folder::reduces && way_.direction != flow::outward;
+      if (const status got = folds ? combine(fold) : receive(stage <= levels); got != status::ok) return got;
+    }
+    if (stage != 2 * levels) return visit(stage) ? send(stage < levels) : status::ok;
+    if (buffers_.scatters && !way_.by_rows) keep_own_row();
+    return status::ok;
+  }
+
   WARPWEFT_DEVICE bool enter(std::uint64_t chunk) {
     if (chunk >= way_.chunks || !post_.owns(post_.stripe_of(chunk))) return false;
     if (chunk != chunk_) level_ = -1;

@@ -36,6 +36,7 @@ template <class Loop>
 template <class Format>
 inline constexpr bool converts_vectors = std::is_same_v<Format, ieee_half>;
 
+// Assembly, because the compilers' built-ins differ and their header is slow to read.
 using eight_halves = short __attribute__((vector_size(16)));
 using eight_floats = float __attribute__((vector_size(32)));
 
@@ -43,17 +44,18 @@ using eight_floats = float __attribute__((vector_size(32)));
   for (std::size_t at = 0; at < count; at += 8) {
     eight_halves narrow;
     __builtin_memcpy(&narrow, from + at, sizeof narrow);
-    const eight_floats wide = __builtin_ia32_vcvtph2ps256(narrow);
+    eight_floats wide;
+    asm("vcvtph2ps {%1, %0|%0, %1}" : "=x"(wide) : "x"(narrow));
     __builtin_memcpy(to + at, &wide, sizeof wide);
   }
 }
 
 [[gnu::target("avx2,f16c")]] inline void narrow_vectors(std::uint16_t* to, const float* from, std::size_t count) {
-  constexpr int to_nearest_even = 0;
   for (std::size_t at = 0; at < count; at += 8) {
     eight_floats wide;
     __builtin_memcpy(&wide, from + at, sizeof wide);
-    const eight_halves narrow = __builtin_ia32_vcvtps2ph256(wide, to_nearest_even);
+    eight_halves narrow;
+    asm("vcvtps2ph {$0, %1, %0|%0, %1, 0}" : "=x"(narrow) : "x"(wide));  // 0: to the nearest, ties to even
     __builtin_memcpy(to + at, &narrow, sizeof narrow);
   }
 }
