@@ -51,12 +51,16 @@ WARPWEFT_KERNEL void multiply(ww::team_view team, const float* a, const float* b
 int run() {
   ww::world world;
   const int first_inner = world.rank() * depth_per_rank;
-  std::vector<float> a;
-  std::vector<float> b;
-  for (int at = 0; at < world.size() * rows_per_rank * depth_per_rank; ++at) {
-    a.push_back(left(at / depth_per_rank, first_inner + (at % depth_per_rank)));
+  std::vector<float> a(static_cast<std::size_t>(world.size()) * rows_per_rank * depth_per_rank);
+  std::vector<float> b(std::size_t{depth_per_rank} * columns);
+  for (int at = 0; float& value : a) {
+    value = left(at / depth_per_rank, first_inner + (at % depth_per_rank));
+    ++at;
   }
-  for (int at = 0; at < depth_per_rank * columns; ++at) b.push_back(right(first_inner + (at / columns), at % columns));
+  for (int at = 0; float& value : b) {
+    value = right(first_inner + (at / columns), at % columns);
+    ++at;
+  }
 
   // The grid must be the same on every rank, because a tile's channel follows from it.
   const int blocks = std::min(4, world.channels());

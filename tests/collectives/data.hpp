@@ -119,8 +119,10 @@ WW_SCENARIO("no value is taken for a message that has not arrived", "[data]", .r
   EXPECT_EQ(suite::download(out), patterns);
 
   std::vector<ww::bfloat16> mine;  // x + -0 is x, even for x = -0
+  mine.reserve(patterns.size());
   for (const std::uint16_t bits : patterns) mine.push_back(ww::bfloat16::from_bits(world.rank() == 0 ? bits : 0x8000));
   std::vector<std::uint16_t> sums;
+  sums.reserve(patterns.size());
   for (const ww::bfloat16 each : all_reduce(world, world.all(), mine, ww::sum{})) sums.push_back(each.bits());
   for (std::uint16_t& bits : patterns) bits = (bits & 0x7fffU) > 0x7f80 ? 0x7fc0 : bits;
   EXPECT_EQ(sums, patterns);
@@ -175,7 +177,10 @@ WW_SCENARIO("each type and operator reduces", "[data]", .ranks = {1}) {
 template <class T>
 WARPWEFT_KERNEL void count_up(T* data, std::size_t count, T first, std::size_t* wrong) {
   const auto block = ww::this_block();
-  for (auto at = static_cast<std::size_t>(block.rank()); at < count; at += static_cast<std::size_t>(block.size())) {
+  constexpr std::size_t stride = 61;  // back from the end, and several times in every page
+  for (auto i = static_cast<std::size_t>(block.rank()); i * stride < count;
+       i += static_cast<std::size_t>(block.size())) {
+    const std::size_t at = count - 1 - (i * stride);
     const auto value = static_cast<T>(first * static_cast<T>(at ^ at >> 13U ^ at >> 31U));
     if (wrong == nullptr) data[at] = value;
     if (wrong != nullptr && data[at] != value) ww::local_fetch_add(wrong, 1);

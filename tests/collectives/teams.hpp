@@ -9,6 +9,7 @@ WW_SCENARIO("split orders by key, and a negative colour joins no team", "[team]"
   ww::team some = world.all().split(world.rank() == 2 ? -1 : world.rank() % 2, -world.rank());
   const std::vector<std::vector<int>> members{{4, 0}, {3, 1}, {}, {3, 1}, {4, 0}};
   std::vector<int> found;
+  found.reserve(2);
   for (int index = 0; index < some.size(); ++index) found.push_back(some.world_rank(index));
   EXPECT_EQ(found, members[static_cast<std::size_t>(world.rank())]);
   EXPECT_EQ(some.rank(), world.rank() == 2 ? -1 : (world.rank() < 2 ? 1 : 0));
