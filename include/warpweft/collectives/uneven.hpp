@@ -35,6 +35,24 @@ WARPWEFT_DEVICE inline milestone measure(const courier& post, const uneven_parts
   return ends;
 }
 
+/// Whether a part that arrives would run into the one before it. The caller chose the offsets before it knew the
+/// counts.
+WARPWEFT_DEVICE inline bool parts_collide(const uneven_parts& parts, int ranks) {
+  if (parts.recv_offsets == nullptr) return false;
+  std::uint64_t last_start = 0;
+  std::uint64_t last_count = 0;
+  WARPWEFT_NO_UNROLL
+  for (int rank = 0; rank < ranks; ++rank) {
+    const std::uint64_t start = parts.recv_offsets[rank];
+    const std::uint64_t count = parts.recv_counts[rank];
+    if (count == 0) continue;
+    if (start >= last_start ? start - last_start < last_count : last_start - start < count) return true;
+    last_start = start;
+    last_count = count;
+  }
+  return false;
+}
+
 /// `asked.count` is the capacity.
 struct trade_counts_job {
   request asked;
@@ -68,7 +86,7 @@ struct trade_counts_job {
   [[nodiscard]] WARPWEFT_GLUE status agree(const courier& post) const {
     const team_handle& team = post.team();
     const milestone ends = measure(post, parts, true);
-    const bool too_many = ends.received > asked.count;
+    const bool too_many = ends.received > asked.count || parts_collide(parts, team.size);
     const std::uint64_t written = too_many ? 0 : ends.received;
     const std::uint64_t most = ends.sent < written ? written : ends.sent;
     if (!addressable(most, asked.size)) return refuse(team, problem::too_large, most);

@@ -27,6 +27,10 @@ void enqueue(stream_view on, const team_view& team, const Job& job, std::uint64_
   }
   int blocks = 1;
   while (blocks < access::handle(team).blocks && least_per_block * static_cast<unsigned>(blocks) < bytes) blocks *= 2;
+  if (blocks > 1) {  // they wait for the peers' pieces in any order, so all must run at once
+    static const int resident = max_resident_blocks(run_job<Job>);
+    while (blocks > 1 && blocks > resident) blocks /= 2;
+  }
   launch(on, grid{blocks}, run_job<Job>, team, job);
 }
 
