@@ -28,7 +28,10 @@ SECTIONS = {
     "collectives": [Job("direct", *SIXTEEN, ["mpi"]), Job("network", *SIXTEEN, ["mpi", "gloo"])],
     "idle": [Job("direct", "idle"), Job("network", "idle")],
     "small": [Job(route, SMALL, "8", ["shmem"]) for route in ("direct", "network")],
-    "sweep": [Job("network", "put_signal,put_async,put,get", "8..1M"), Job("direct", "put_signal,put_async", "8..1M", ["shmem"])],
+    "sweep": [
+        Job("network", "put_signal,put_async,put,get", "8..1M"),
+        Job("direct", "put_signal,put_async", "8..1M", ["shmem"]),
+    ],
     "uneven": [Job(route, "all_to_all_v", "8,64K,1M,32M", ["mpi"]) for route in ("direct", "network")],
     "ranks": [
         Job(route, "barrier,all_reduce,all_to_all", "8,1M", ["mpi"], ranks)
@@ -68,9 +71,13 @@ def run(program, job, options):
     """The rows of one run. A peer that fails is left out; warpweft may not fail."""
     with tempfile.TemporaryDirectory() as scratch:
         command, settings = command_for(program, job, options, scratch)
-        done = subprocess.run(["timeout", "300", *command], env={**os.environ, **settings}, capture_output=True, text=True)
+        done = subprocess.run(
+            ["timeout", "300", *command], env={**os.environ, **settings}, capture_output=True, text=True
+        )
     if done.returncode == 0:
-        return json.loads("".join(line for line in done.stdout.splitlines() if line in ("[", "]", "[]") or line.startswith("  {")))
+        return json.loads(
+            "".join(line for line in done.stdout.splitlines() if line in ("[", "]", "[]") or line.startswith("  {"))
+        )
     print(f"\n{' '.join(command)} failed with status {done.returncode}:\n{done.stderr}", file=sys.stderr)
     if program == "warpweft":
         sys.exit(1)
@@ -103,8 +110,12 @@ def main():
         description=__doc__,
         epilog="`./dev bench run [OPTION...]` runs warpweft-bench alone on two ranks; try `./dev bench run --help`.",
     )
-    parser.add_argument("sections", nargs="*", metavar="SECTION",
-                        help=f"all, or any of {', '.join(SECTIONS)} (default: {' '.join(DEFAULT_SECTIONS)})")
+    parser.add_argument(
+        "sections",
+        nargs="*",
+        metavar="SECTION",
+        help=f"all, or any of {', '.join(SECTIONS)} (default: {' '.join(DEFAULT_SECTIONS)})",
+    )
     parser.add_argument("--rounds", type=int, default=5, help="turns of each program, of three samples (default: 5)")
     parser.add_argument("--time", default="20ms", help="the length of a sample (default: 20ms)")
     parser.add_argument("--out", type=Path, help="the folder for results.json, results.md and the plots")

@@ -10,8 +10,15 @@ from matplotlib import pyplot, ticker
 import summary
 
 matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "warpweft", "font.size": 9})
-COLOURS = {"warpweft": "#0072b2", "in-kernel": "#56b4e9", "libfabric": "#d55e00", "copy": "#999999",
-           "OpenSHMEM": "#009e73", "MPI": "#e69f00", "Gloo": "#cc79a7"}
+COLOURS = {
+    "warpweft": "#0072b2",
+    "in-kernel": "#56b4e9",
+    "libfabric": "#d55e00",
+    "copy": "#999999",
+    "OpenSHMEM": "#009e73",
+    "MPI": "#e69f00",
+    "Gloo": "#cc79a7",
+}
 
 
 def save(figure, path):
@@ -23,7 +30,9 @@ def draw_ratios(verdicts, path):
     """A bar for each target, from the peer's speed to warpweft's."""
     figure, axes = pyplot.subplots(figsize=(8, 1.1 + 0.32 * len(verdicts)))
     for row, each in enumerate(verdicts):
-        axes.barh(row, each.speed - 1, left=1, height=0.6, color=COLOURS["warpweft" if each.speed >= 1 else "libfabric"])
+        axes.barh(
+            row, each.speed - 1, left=1, height=0.6, color=COLOURS["warpweft" if each.speed >= 1 else "libfabric"]
+        )
         axes.annotate(f"{each.speed:.3g} ×", (max(each.speed, 1), row), (4, 0), textcoords="offset points", va="center")
     axes.set_yticks(range(len(verdicts)), [f"{each.label} / {each.peer}" for each in verdicts])
     axes.invert_yaxis()

@@ -50,12 +50,16 @@ def sixteen_speeds(results, by):
 
 def verdicts(results):
     for goal in TARGETS:
-        ours, theirs = (time_of(results, goal.route, goal.work, goal.bytes, by, goal.progress) for by in ("warpweft", goal.peer))
+        ours, theirs = (
+            time_of(results, goal.route, goal.work, goal.bytes, by, goal.progress) for by in ("warpweft", goal.peer)
+        )
         if ours and theirs:
             yield Verdict(goal.label, goal.peer, ours, theirs, theirs / ours, goal.speed, goal.is_latency)
     for by, form in zip(OURS, ("on a stream", "in a kernel")):
         if speeds := sixteen_speeds(results, by):
-            yield Verdict(f"16 collectives {form}, geometric mean", "MPI", None, None, geometric_mean(speeds), 1.4, False)
+            yield Verdict(
+                f"16 collectives {form}, geometric mean", "MPI", None, None, geometric_mean(speeds), 1.4, False
+            )
             yield Verdict(f"16 collectives {form}, the worst", "MPI", None, None, min(speeds), 0.95, False)
 
 
@@ -88,7 +92,15 @@ def timing_rows(results):
             for other, theirs in results.items()
             if other[:-1] == key[:-1] and other.by not in OURS
         ]
-        yield [route, str(key.ranks), work, size_text(key.bytes), number(row["us"]), number(row.get("p99_us")), ", ".join(peers)]
+        yield [
+            route,
+            str(key.ranks),
+            work,
+            size_text(key.bytes),
+            number(row["us"]),
+            number(row.get("p99_us")),
+            ", ".join(peers),
+        ]
 
 
 def as_markdown(results):
@@ -98,7 +110,17 @@ def as_markdown(results):
         if key.work == "idle"
     ]
     return (
-        table("Every row", ["Route", "Ranks", "Work", "Size", "us", "p99 us", "Peers' us (warpweft's speed over theirs)"], list(timing_rows(results)))
-        + table("A rank at rest", ["Route", "% of a core (target: under 2)", "MiB resident, the provider's included"], idle)
-        + table("Targets", ["Work", "us", "Peer", "Its us", "Ratio", "Target", "Met"], [target_row(each) for each in verdicts(results)])
+        table(
+            "Every row",
+            ["Route", "Ranks", "Work", "Size", "us", "p99 us", "Peers' us (warpweft's speed over theirs)"],
+            list(timing_rows(results)),
+        )
+        + table(
+            "A rank at rest", ["Route", "% of a core (target: under 2)", "MiB resident, the provider's included"], idle
+        )
+        + table(
+            "Targets",
+            ["Work", "us", "Peer", "Its us", "Ratio", "Target", "Met"],
+            [target_row(each) for each in verdicts(results)],
+        )
     )

@@ -70,7 +70,7 @@ void report::open_row(const char* name) {
 }
 
 void report::add_to_json(const workload& load, const timing& time) {
-  open_row(traits(load.kind).name.data());
+  open_row(traits(load.kind).name);
   std::printf(R"("bytes": %zu, "by": %s, "us": %.6g, "fastest_us": %.6g, "slowest_us": %.6g, )", load.bytes,
               json_text(time.by).c_str(), time.median * 1e6, time.fastest * 1e6, time.slowest * 1e6);
   if (time.p99) std::printf(R"("p99_us": %.6g, )", *time.p99 * 1e6);
@@ -88,7 +88,7 @@ void report::add_to_table(const workload& load, const timing& time, const timing
   }
   const bool leading = &time == &first;
   const double bandwidth = gigabytes_per_second(load, time);
-  std::printf("%-16s %6s  %-10s %12.4f %11.3f %11.3f", leading ? traits(load.kind).name.data() : "",
+  std::printf("%-16s %6s  %-10s %12.4f %11.3f %11.3f", leading ? traits(load.kind).name : "",
               leading ? size_text(load.bytes).c_str() : "", time.by.c_str(), time.median * 1e6,
               collective ? bandwidth : 1e-6 / time.median, collective ? bandwidth * load.bus_factor() : bandwidth);
   if (time.p99) std::printf(" %10.2f", *time.p99 * 1e6);

@@ -104,7 +104,7 @@ void read_route(std::string_view text, request& asked) {
 
 void print_help() {
   (void)std::fputs(usage, stdout);
-  for (const work_traits& each : works) std::printf("  %-18s %s\n", each.name.data(), each.meaning.data());
+  for (const work_traits& each : works) std::printf("  %-18s %s\n", each.name, each.meaning);
 }
 
 }  // namespace

@@ -26,17 +26,20 @@ void write_each(std::span<std::byte> input, Value value) {
   }
 }
 
+[[noreturn]] void throw_wrong(const workload& load, std::size_t index, const std::string& found,
+                              const std::string& expected) {
+  throw std::runtime_error("wrong data after " + std::string(traits(load.kind).name) + " of " +
+                           std::to_string(load.bytes) + " bytes: element " + std::to_string(index) + " on rank " +
+                           std::to_string(load.rank) + " is " + found + ", not " + expected);
+}
+
 /// Compares `count` elements with `expected`, and takes them off the front of `output`.
 template <class T, class Value>
 void expect(const workload& load, std::span<const std::byte>& output, std::size_t count, Value expected) {
   for (std::size_t i = 0; i < count; ++i) {
     T element{};
     std::memcpy(&element, &output[i * sizeof(T)], sizeof(T));
-    if (element == expected(i)) continue;
-    throw std::runtime_error("wrong data after " + std::string(traits(load.kind).name) + " of " +
-                             std::to_string(load.bytes) + " bytes: element " + std::to_string(i) + " on rank " +
-                             std::to_string(load.rank) + " is " + std::to_string(element) + ", not " +
-                             std::to_string(expected(i)));
+    if (element != expected(i)) throw_wrong(load, i, std::to_string(element), std::to_string(expected(i)));
   }
   output = output.subspan(count * sizeof(T));
 }

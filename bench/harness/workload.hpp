@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <string_view>
 
 namespace bench {
 
@@ -30,8 +29,8 @@ enum class work : std::uint8_t {
 };
 
 struct work_traits {
-  std::string_view name;
-  std::string_view meaning;
+  const char* name;
+  const char* meaning;
   bool sized = false;  // otherwise it has one size, whichever were asked for
   bool waits = false;  // each repeat waits for an answer, so it has percentiles
   int trips = 1;       // a repeat's time is divided by this

@@ -106,7 +106,7 @@ case $way in
     have dpkg || skip "there is no dpkg"
     need_packages dpkg-dev file
     configure package -DBUILD_TESTING=OFF -DCMAKE_DISABLE_FIND_PACKAGE_Catch2=ON
-    build package
+    build package warpweft-run warpweft-info warpweft-bench
     cpack --config "$trees/package/CPackConfig.cmake" -B packages
     # Into a root of its own, whose database is a copy of this machine's, so that dpkg checks the dependencies.
     mkdir -p system/var/lib/dpkg/{info,updates}
