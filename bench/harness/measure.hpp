@@ -86,9 +86,9 @@ class host_contender : public contender {
   }
   template <class T = word>
   [[nodiscard]] T* output() const {
-    return input<T>() + output_offset_ / sizeof(T);
+    return reinterpret_cast<T*>(input<std::byte>() + output_offset_);
   }
-  [[nodiscard]] word* spare() const { return input() + bytes_ / sizeof(word) - 1; }
+  [[nodiscard]] word* spare() const { return reinterpret_cast<word*>(input<std::byte>() + bytes_) - 1; }
   [[nodiscard]] std::size_t total_bytes() const { return bytes_; }
 
   workload load_;
