@@ -136,4 +136,25 @@ WW_SCENARIO("sends from all ranks to one match its receives in order", "[order]"
   }
 }
 
+WW_SCENARIO("send_recv matches a recv and a send in either order", "[order]", .ranks = {3}) {
+  const shaped_team hosts(world, shapes(world.size()).back());  // rank 1 has a link to rank 0, and none to rank 2
+  std::vector<std::uint32_t> mine(100'003);
+  for (std::size_t at = 0; at < mine.size(); ++at) mine[at] = noise(0, 0, at);
+  const auto data = suite::upload(mine);
+  for (const int peer : {0, 2}) {
+    for (const bool echo : {true, false}) {
+      const ww::buffer<std::uint32_t> got(mine.size());
+      ww::stream stream;
+      if (world.rank() == 1) ww::send_recv(stream, hosts.team, data.data(), got.data(), got.size(), peer, peer);
+      if (world.rank() == peer) {
+        if (!echo) ww::send(stream, hosts.team, data.data(), data.size(), 1);
+        ww::recv(stream, hosts.team, got.data(), got.size(), 1);
+        if (echo) ww::send(stream, hosts.team, got.data(), got.size(), 1);
+      }
+      world.synchronize(stream);
+      if (world.rank() == 1 || world.rank() == peer) EXPECT_EQ(suite::download(got), mine);
+    }
+  }
+}
+
 }  // namespace trials

@@ -82,6 +82,21 @@ WW_SCENARIO("all_to_all_v takes any counts, and an overflow touches nothing", "[
   }
 }
 
+WW_SCENARIO("parts that would collide at their offsets are an overflow", "[data]", .ranks = {2}) {
+  const auto counts = suite::upload(std::vector<std::size_t>{world.rank() == 0 ? 5U : 1U, 1});
+  const auto offsets = suite::upload(std::vector<std::size_t>{0, 4});
+  const auto in = suite::upload(std::vector<int>(6, 1));
+  const ww::buffer<std::size_t> got(2);
+  const ww::buffer<int> out(8);
+  const ww::buffer<ww::status> outcome(1);
+  ww::stream stream;
+  ww::all_to_all_v(stream, world.all(), in.data(), counts.data(), nullptr, out.data(), out.size(), got.data(),
+                   offsets.data(), outcome.data());
+  world.synchronize(stream);
+  EXPECT_EQ(suite::download(outcome)[0], ww::status::overflow);
+  EXPECT_EQ(suite::download(out), std::vector<int>(8));
+}
+
 WW_SCENARIO("an overflow that nobody could see fails the world", "[failure]", .ranks = {2}, .own_world = true) {
   const auto counts = suite::upload(std::vector<std::size_t>{2, 2});
   const ww::buffer<std::size_t> got(2);

@@ -186,18 +186,24 @@ class courier {
 
   /// The leader waits for `rank`'s invitation to send one message.
   WARPWEFT_STEP status await_invitation(int rank) const {
-    const signal_handle& counters = access::handle(team_.counters);
-    std::uint64_t* used = counters.cursors + doorbell(rank);
-    const status waited = await(team_.members[rank].world_rank, problem::awaited_reader, [&] {
-      // Other channels share the word. Their fields cannot spill into this one between two equal readings of `used`.
-      const std::uint64_t before = platform::load_acquire<scope::device>(used);
-      const std::uint64_t open = read_counter(counters, doorbell(rank)) - before;
-      return low_bits(open >> doorbell_shift(), 8) != 0 && platform::load<scope::device>(used) == before;
-    });
+    const status waited = await(team_.members[rank].world_rank, problem::awaited_reader, [&] { return invited(rank); });
     if (waited != status::ok) return waited;
-    platform::release<scope::device>();  // whoever sees this use sees the invitation too; pairs with the acquire above
-    platform::fetch_add<scope::device>(used, std::uint64_t{1} << doorbell_shift());
+    platform::release<scope::device>();  // whoever sees this use sees the invitation too; pairs with `invited`
+    platform::fetch_add<scope::device>(used_invitations(rank), std::uint64_t{1} << doorbell_shift());
     return status::ok;
+  }
+
+  /// The leader waits until it can send to `rank` through `to`, or receive, and says whether to send.
+  WARPWEFT_STEP result<bool> await_either(int rank, const port& to, const port& from, bool rather_send) const {
+    bool can_send = false;
+    bool can_receive = false;
+    const status waited = await(from.peer, problem::awaited_message, [&] {
+      can_send =
+          to.guest_turn >= 0 ? invited(rank) : channel_.ports[to.here].outstanding(read(to.here)) < slots_per_inbox;
+      can_receive = channel_.ports[from.here].unread(read(from.here)) != 0;
+      return can_send || can_receive;
+    });
+    return {can_send && (rather_send || !can_receive), waited};
   }
 
   /// Waits until the NIC has read what was sent with no copy. All lanes call it.
@@ -241,6 +247,18 @@ class courier {
 
   [[nodiscard]] WARPWEFT_DEVICE unsigned doorbell_shift() const {
     return static_cast<unsigned>(world().channel % 8 * 8);
+  }
+
+  [[nodiscard]] WARPWEFT_DEVICE std::uint64_t* used_invitations(int rank) const {
+    return access::handle(team_.counters).cursors + doorbell(rank);
+  }
+
+  /// Other channels share the word. Their fields cannot spill into this one between two equal readings of the cursor.
+  [[nodiscard]] WARPWEFT_DEVICE WARPWEFT_INLINE bool invited(int rank) const {
+    const std::uint64_t before = platform::load_acquire<scope::device>(used_invitations(rank));
+    const std::uint64_t open = read_counter(access::handle(team_.counters), doorbell(rank)) - before;
+    return low_bits(open >> doorbell_shift(), 8) != 0 &&
+           platform::load<scope::device>(used_invitations(rank)) == before;
   }
 
   [[nodiscard]] WARPWEFT_DEVICE const directory_entry& listed(int home) const { return world().state->directory[home]; }

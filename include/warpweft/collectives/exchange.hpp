@@ -39,34 +39,53 @@ class exchange {
                            const partition& received)
       : post_(post), in_(in), out_(out), sent_(sent), received_(received) {}
 
-  /// All lanes call it. With `everyone`, each rank gets its part. Else `to` does, and either rank may be `nobody`.
-  WARPWEFT_GLUE status run(bool everyone, int to, int from) {
+  /// Gives each rank its part. All lanes call it.
+  WARPWEFT_GLUE status with_all() {
     const team_plan& team = post_.plan();
     const auto stripes = static_cast<int>(post_.channel().stripes);
     // First come the groups, level by level. Then, in step `s`, a rank pairs with rank `s - rank` if it is a guest.
-    const int batches = !everyone ? 1 : team.depth + (team.levels == 1 ? 0 : (team.ranks + stripes - 1) / stripes);
+    const int batches = team.depth + (team.levels == 1 ? 0 : (team.ranks + stripes - 1) / stripes);
     WARPWEFT_NO_UNROLL
     for (int index = 0; index < batches; ++index) {
-      batch some{.size = 1, .to = to, .from = from};
-      if (everyone && index < team.depth) {
-        some = {.group = &team.level[index], .size = team.level[index].size};
-      } else if (everyone) {
-        const int step = (index - team.depth) * stripes;
-        some = {.size = team.ranks - step < stripes ? team.ranks - step : stripes, .first_step = step};
-      }
+      const int step = (index - team.depth) * stripes;
+      batch some{.size = team.ranks - step < stripes ? team.ranks - step : stripes, .first_step = step};
+      if (index < team.depth) some = {.group = &team.level[index], .size = team.level[index].size};
       if (const status outcome = run_batch(some); outcome != status::ok) return outcome;
     }
     return post_.settle();
   }
 
+  /// Sends to one rank and receives from another; either may be `nobody`. Neither direction waits for the other, unless
+  /// a piece would be overwritten in place before it has left. All lanes call it.
+  WARPWEFT_GLUE status with_pair(int to, int from) {
+    if (from == post_.team().rank) from = nobody;  // the send is the copy
+    if (const piece first = find_piece(from, false, 0); first.due) {
+      if (const status opened = receive(from, first, true, 0); opened != status::ok) return opened;
+    }
+    std::uint64_t sent = 0;
+    std::uint64_t received = 0;
+    for (;;) {
+      const piece leaving = next_piece(to, true, sent);
+      const piece arriving = next_piece(from, false, received);
+      if (!leaving.due && !arriving.due) return post_.settle();
+      result<bool> sends{leaving.due, status::ok};
+      if (leaving.due && arriving.due && (in_ != out_ || received < sent)) {
+        sends =
+            lead(this_block(), [&] { return post_.await_either(to, leaving.way, arriving.way, sent <= received + 1); });
+      }
+      if (sends.status != status::ok) return sends.status;
+      const status outcome = sends.value ? send(to, leaving) : receive(from, arriving, false, received);
+      if (outcome != status::ok) return outcome;
+      ++(sends.value ? sent : received);
+    }
+  }
+
  private:
-  /// Transfers that proceed together, piece by piece.
+  /// Transfers that proceed together, piece by piece: with a group, or with the guests of some steps.
   struct batch {
     const level_plan* group = nullptr;
     int size = 0;
-    int first_step = -1;
-    int to = nobody;
-    int from = nobody;
+    int first_step = 0;
   };
 
   /// One piece of one transfer.
@@ -86,7 +105,6 @@ class exchange {
       const int rank = some.group->ranks[member < some.size ? member : member - some.size];
       return rank == me && some.group != &team.level[0] ? nobody : rank;
     }
-    if (some.first_step < 0) return sending ? some.to : some.from;
     const int step = some.first_step + index;
     const int rank = step - me + (step >= me ? 0 : team.ranks);
     return rank == me || linking_level(team, rank) >= 0 ? nobody : rank;
@@ -136,11 +154,19 @@ class exchange {
     return found;
   }
 
+  /// Moves `index` on to this block's next piece, or past the end.
+  [[nodiscard]] WARPWEFT_GLUE piece next_piece(int rank, bool sending, std::uint64_t& index) const {
+    for (;; ++index) {
+      const piece found = find_piece(rank, sending, index);
+      if (found.due || index >= found.pieces) return found;
+    }
+  }
+
   /// At each tick: invite the guests' next piece, send this one, and receive the last. A part that is exchanged in
   /// place is therefore sent before it is overwritten.
   WARPWEFT_GLUE status run_batch(const batch& some) {
     const std::uint64_t lag = post_.channel().stripes > 1 ? 1 : 0;
-    const bool guests = some.group == nullptr && post_.plan().levels != 1;
+    const bool guests = some.group == nullptr;
     std::uint64_t longest = 1;  // the most pieces in any transfer seen so far
     WARPWEFT_NO_UNROLL
     for (std::uint64_t tick = 0; tick < longest + lag; ++tick) {

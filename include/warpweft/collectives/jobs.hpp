@@ -152,7 +152,7 @@ WARPWEFT_GLUE status trade_with_all(courier& post, const std::byte* in, std::byt
   }
   partition parts{.unit = part, .stride = part};
   if (in != out) parts.home = post.home_of(in, part * static_cast<unsigned>(post.team().size));
-  return exchange(post, in, parts, out, parts).run(true, nobody, nobody);
+  return exchange(post, in, parts, out, parts).with_all();
 }
 
 struct all_to_all_job {
@@ -186,7 +186,7 @@ struct pair_job {
     courier post(team, share, asked.what, signature::make(call::send, asked.count, asked.size, asked.kind));
     partition parts{.unit = asked.bytes()};
     if (asked.what != call::recv && asked.in != asked.out) parts.home = post.home_of(asked.in, asked.bytes());
-    return exchange(post, asked.in, parts, asked.out, parts).run(false, to, from);
+    return exchange(post, asked.in, parts, asked.out, parts).with_pair(to, from);
   }
 
   [[nodiscard]] WARPWEFT_DEVICE status check(const team_handle& team) const {

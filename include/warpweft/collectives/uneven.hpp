@@ -126,7 +126,7 @@ struct trade_parts_job {
       const partition sent{asked.size, 0, parts.send_counts, parts.send_offsets,
                            post.home_of(asked.in, reach * asked.size)};
       const partition received{asked.size, 0, parts.recv_counts, parts.recv_offsets};
-      state = exchange(post, asked.in, sent, asked.out, received).run(true, nobody, nobody);
+      state = exchange(post, asked.in, sent, asked.out, received).with_all();
     }
     if (state != status::ok && outcome != nullptr && lanes.rank() == 0) {
       // Any of the blocks may fail, and all then report the world's first failure.
