@@ -62,6 +62,7 @@ class tree_builder {
     });
 
     std::vector<node> nodes;  // in each host, the ranks
+    nodes.reserve(order_.size());
     for (std::size_t at = 0; at < order_.size(); ++at) {
       const bool same = at != 0 && host(order_[at]) == host(order_[at - 1]);
       nodes.push_back({same ? nodes.back().item + 1 : 0, 0});
@@ -70,6 +71,7 @@ class tree_builder {
       nodes[at].items = at + 1 < nodes.size() && nodes[at + 1].item != 0 ? nodes[at + 1].items : nodes[at].item + 1;
     }
     std::vector<node> upper;  // in the team, the hosts
+    upper.reserve(order_.size());
     for (const node& rank : nodes)
       upper.push_back({upper.empty() ? 0 : upper.back().item + (rank.item == 0 ? 1 : 0), 0});
     for (node& rank : upper) rank.items = upper.back().item + 1;
