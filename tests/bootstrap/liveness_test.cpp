@@ -27,7 +27,7 @@ duration processor_time() {
 
 TEST_CASE("a killed rank is named everywhere within two seconds, and the rest carry on") {
   const auto [size, victim] = GENERATE(std::pair{2, 0}, std::pair{2, 1}, std::pair{12, 0}, std::pair{12, 7});
-  run(size, [victim = victim](member& me) {
+  run(size, [&](member& me) {
     const auto mine = me.join();
     if (me.rank == victim) {
       me.mark_time();
@@ -234,6 +234,29 @@ TEST_CASE("a shrink that one survivor never calls times out, naming it") {
     const auto mine = me.join();
     if (me.rank != 1) fails_with(status::timeout, {"rank 1 did not call"}, [&] { mine->shrink(); });
     me.meet(1, 3);
+  });
+}
+
+TEST_CASE("a rank that freezes after it has voted does not carry on when it wakes") {
+  run(2, [](member& me) {
+    me.request.peer_timeout = 500ms;
+    auto mine = me.join();
+    const auto shrink_twice = [&] {
+      mine = mine->shrink();
+      await_failure(*mine);
+      mine = mine->shrink();
+    };
+    if (me.rank == 1) {
+      me.arrive(0);
+      return void(fails_with(status::peer_lost, {"left out"}, shrink_twice));
+    }
+    me.await(0, 1);
+    sleep_for(500ms);
+    me.signal(1, SIGSTOP);
+    sleep_for(50ms);
+    shrink_twice();
+    me.signal(1, SIGCONT);
+    ENSURE(mine->size() == 1);
   });
 }
 

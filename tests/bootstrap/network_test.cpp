@@ -160,7 +160,7 @@ TEST_CASE("a link that drops everything for three seconds loses nothing", "[no-s
 TEST_CASE("in a partition only the majority carries on, or in a tie the side of the lowest rank", "[no-sanitizer]") {
   const network lan(2);
   const auto [size, cut_off, winner] = GENERATE(std::tuple{7, 3, 1}, std::tuple{4, 2, 0});
-  run(size, [&, cut_off = cut_off, winner = winner](member& me) {
+  run(size, [&](member& me) {
     const int host = me.rank < cut_off ? 0 : 1;
     lan.enter(host);
     me.request.root = "10.77.0.1:29500";

@@ -139,6 +139,9 @@ TEST_CASE("a launcher that cannot be joined is an error, and never a world of on
   refused(status::unsupported, "PMI_RANK", {"PMI_RANK=0", "PMI_SIZE=4"});
   refused(status::unsupported, "PMI_RANK", {"PMI_RANK=0", "PMI_SIZE=4", "SLURM_PROCID=0", "SLURM_STEP_NUM_TASKS=1"});
   refused(status::unsupported, "WARPWEFT_ROOT", {"OMPI_COMM_WORLD_RANK=0", "OMPI_COMM_WORLD_SIZE=2"});
+  refused(status::unsupported, "PMI_RANK", {"PMI_RANK=0", "PMI_SIZE=4", "RANK=0", "WORLD_SIZE=1"});
+  refused(status::unsupported, "PMI_RANK",
+          {"PMI_RANK=0", "PMI_SIZE=4", "PMIX_RANK=0", "PMIX_NAMESPACE=slurm.pmix.1.0", "SLURM_STEP_NUM_TASKS=1"});
   refused(status::unsupported, "PALS", {"PALS_RANKID=0"});
   refused(status::unsupported, "MASTER_ADDR", {"RANK=0", "WORLD_SIZE=2"});
   refused(status::unsupported, "n[1", {"SLURM_PROCID=0", "SLURM_STEP_NUM_TASKS=2", "SLURM_STEP_NODELIST=n[1"});

@@ -69,6 +69,13 @@ case $2 in
     eventually has_lines pids 4
     kill -KILL $!
     eventually all_ended
+    rm pids
+    mkfifo unread
+    exec 3<>unread
+    "$run" -n 2 sh -c 'echo $$ >>pids; exec yes' >&3 2>err &
+    eventually has_lines pids 2
+    kill -KILL $!
+    eventually all_ended
     ;;
   *) exit 2 ;;
 esac

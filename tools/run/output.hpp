@@ -4,9 +4,12 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <chrono>
+#include <climits>
+#include <csignal>
 #include <cstddef>
 #include <string>
 #include <utility>
@@ -18,6 +21,8 @@ namespace run {
 
 using warpweft::detail::file_descriptor;
 using warpweft::detail::steady_clock;
+
+inline constexpr int orphaned_signal = SIGPWR;  // tells the supervisor that its parent is gone
 
 class line_relay {
  public:
@@ -46,6 +51,9 @@ class line_relay {
     if (steady_clock::now() - since_ > std::chrono::milliseconds(200) && !pump()) pass_on(held_.size());
   }
 
+  /// From now on, output that nobody reads is dropped.
+  void hurry() { hurried_ = true; }
+
   void drain() {
     while (pump()) {
     }
@@ -54,6 +62,19 @@ class line_relay {
 
  private:
   static constexpr std::size_t chunk_bytes = 65536;
+
+  /// False if the reader has stalled and the job is to end. The signals that say so are blocked, and so stay pending.
+  bool await_room() {
+    for (pollfd room{destination_, POLLOUT, 0}; ::poll(&room, 1, 200) <= 0;) {
+      sigset_t pending{};
+      ::sigpending(&pending);
+      for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, orphaned_signal}) {
+        if (::sigismember(&pending, number) == 1) hurry();
+      }
+      if (hurried_) return false;
+    }
+    return true;
+  }
 
   void pass_on(std::size_t bytes) {
     if (bytes == 0) return;
@@ -65,12 +86,12 @@ class line_relay {
     held_.erase(0, bytes);
     since_ = steady_clock::now();
     for (std::size_t done = 0; done < out.size();) {
-      const ssize_t moved = ::write(destination_, &out[done], out.size() - done);
+      const bool room = await_room();
+      const ssize_t moved =
+          room ? ::write(destination_, &out[done], std::min<std::size_t>(out.size() - done, PIPE_BUF)) : -1;
       if (moved >= 0) {
         done += static_cast<std::size_t>(moved);
-      } else if (pollfd room{destination_, POLLOUT, 0}; errno == EAGAIN) {
-        ::poll(&room, 1, -1);
-      } else if (errno != EINTR) {
+      } else if (!room || (errno != EINTR && errno != EAGAIN)) {
         source_ = {};  // so the rank learns that nobody reads, as it would in a pipeline
         return;
       }
@@ -83,6 +104,7 @@ class line_relay {
   std::string held_;
   steady_clock::time_point since_;
   bool at_line_start_ = true;
+  bool hurried_ = false;
 };
 
 }  // namespace run

@@ -36,7 +36,6 @@ using warpweft::detail::throw_system_error;
 namespace control = warpweft::detail::control;
 
 constexpr std::array passed_signals{SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
-constexpr int orphaned_signal = SIGPWR;  // tells the supervisor that its parent is gone
 
 void say(const std::string& line) { (void)std::fprintf(stderr, "warpweft-run: %s\n", line.c_str()); }
 
@@ -165,6 +164,7 @@ class supervisor {
     if (number == orphaned_signal) kill_at_ = {};
     if (number != SIGUSR1 && number != SIGUSR2) {
       last_signal_ = number;
+      for (line_relay& each : outputs_) each.hurry();
       kill_at_ =
           std::min(kill_at_, deadline_after(given_.grace == warpweft::never ? milliseconds(5000) : given_.grace));
     }
@@ -226,7 +226,9 @@ int pass_signals_to(pid_t supervisor_process, const sigset_t& handled) {
     siginfo_t signal{};
     const int number = ::sigwaitinfo(&handled, &signal);
     if (int ending = 0; ::waitpid(supervisor_process, &ending, WNOHANG) > 0) return status_of(ending);
-    if (number > 0 && number != SIGCHLD && signal.si_code != SI_KERNEL) ::sigqueue(supervisor_process, number, {});
+    // A terminal signals the whole group, but tells only a session's leader of a hang-up.
+    const bool ours_alone = signal.si_code != SI_KERNEL || (number == SIGHUP && ::getsid(0) == ::getpid());
+    if (number > 0 && number != SIGCHLD && ours_alone) ::sigqueue(supervisor_process, number, {});
   }
 }
 

@@ -105,7 +105,8 @@ class gathering {
   /// News travels by many routes, so it can overtake a piece: only the sender knows whether one is still to come.
   bool never_sends(int peer) {
     const fate what = node_->ranks().of(peer);
-    const bool linked = node_->links().find(peer) != nullptr;
+    const link* way = node_->links().find(peer);
+    const bool linked = way != nullptr && (what != fate::left || !way->muted);
     if (what == fate::silent || node_->closing()) return true;
     if (progress_.asked == peer && (!linked || progress_.reply == answer::absent)) return true;
     if (what != fate::present && what != fate::left) return !linked;

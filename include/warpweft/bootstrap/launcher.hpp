@@ -101,8 +101,13 @@ inline constexpr launcher srun{"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", l
       {"PALS", "PALS_RANKID", "PMI_SIZE", none},
       {"aprun", "ALPS_APP_PE", "PMI_SIZE", none},
   }};
-  if (variables.has(torchrun.rank) && variables.has(torchrun.size)) return &torchrun;
-  if (variables.has(open_mpi.rank)) return variables.has(open_mpi.size) ? &open_mpi : &other_pmix;
+  // A shell or a container may have a place in a job of one, from which the user starts a real launcher.
+  const bool by_mpi = variables.has(open_mpi.size) || variables.has("PMI_SIZE");
+  const bool inherited = by_mpi && variables.get(torchrun.size) == "1" && !variables.has("TORCHELASTIC_RUN_ID");
+  const bool outer_pmix = variables.get(srun.size) == "1" && variables.has("PMI_SIZE") &&
+                          !variables.has(open_mpi.size) && variables.get("PMIX_NAMESPACE").starts_with("slurm.");
+  if (variables.has(torchrun.rank) && variables.has(torchrun.size) && !inherited) return &torchrun;
+  if (variables.has(open_mpi.rank) && !outer_pmix) return variables.has(open_mpi.size) ? &open_mpi : &other_pmix;
   const bool in_step = variables.has(srun.rank) && variables.has(srun.size);  // a batch script has only the first
   for (const launcher& each : others) {
     if (!variables.has(each.rank)) continue;

@@ -120,6 +120,7 @@ class mesh {
 
   /// Throws if a limit of the system was hit, and can be called again.
   [[gnu::cold]] void serve(const pollfd* results, std::size_t count) {
+    if (steady_clock::now() - last_tick_ > peer_timeout_ / 2) stale_until_ = deadline_after(peer_timeout_);
     for (std::size_t i = 2; i < count; ++i) {
       link& each = *links_[i - 2];
       if (results[i].revents == 0 || each.over) continue;
@@ -217,7 +218,8 @@ class mesh {
     const bool closed = number == 0 || number == ECONNRESET || number == EPIPE;
     if (each.wire.trusted() || each.peer < 0) {
       // After a long silence, the peer may have closed because it gave up on this rank and carried on.
-      const bool timely = steady_clock::now() - each.heard < peer_timeout_ / 4 * 3;
+      const bool stale = steady_clock::now() < stale_until_ && !local_address(each.wire.socket()).is_loopback();
+      const bool timely = !stale && steady_clock::now() - each.heard < peer_timeout_ / 4 * 3;
       end(each, closed && timely ? fate::died : fate::silent);
     } else if (number == ECONNREFUSED) {
       end(each, fate::refused);
@@ -238,7 +240,7 @@ class mesh {
       if (each.over || each.muted) continue;
       each.silence += awake;
       if (each.silence - 2 * heartbeat_ > peer_timeout_) {  // its last heartbeat came before it fell silent
-        each.over = !each.wire.trusted();
+        each.over = each.peer < 0 || !each.wire.socket();   // a frozen peer must find the news when it wakes
         each.muted = true;
         if (each.peer >= 0) owner_.unlinked(each.peer, fate::silent);
       } else if (each.wire.trusted()) {
@@ -255,6 +257,7 @@ class mesh {
   duration peer_timeout_;
   duration heartbeat_;
   time_point last_tick_ = steady_clock::now();
+  time_point stale_until_;  // after a long sleep, what this rank reads may have been sent long ago
   bool accepting_ = true;
   std::vector<std::unique_ptr<link>> links_;
 };

@@ -56,6 +56,8 @@ namespace warpweft::inline WARPWEFT_ABI::detail::control {
     }
     node.wait(std::min(outvoted, deadline));
   }
+  const fate own = node->ranks().of(mine.rank);
+  if (is_loss(own)) throw_left_out(mine.rank);  // it voted, and then froze
   return node->votes().decision();
 }
 
