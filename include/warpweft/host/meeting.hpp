@@ -25,7 +25,7 @@ class control_plane {
   [[nodiscard]] virtual std::uint64_t token() const = 0;
   virtual std::vector<std::byte> all_gather(const rank_group& group, const char* call,
                                             std::span<const std::byte> mine) = 0;
-  virtual void fail(status code, std::string message) = 0;
+  virtual void fail(status code, const std::string& message) = 0;
 
  protected:
   ~control_plane() = default;

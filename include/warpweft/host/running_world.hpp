@@ -204,7 +204,7 @@ class running_world final : public world_core, private control_plane {
                                     std::span<const std::byte> mine) override {
     return control_->all_gather(group, call, mine);
   }
-  void fail(status code, std::string message) override { control_->fail(code, std::move(message)); }
+  void fail(status code, const std::string& message) override { control_->fail(code, message); }
 
   /// What every rank must have the same of.
   struct terms {
