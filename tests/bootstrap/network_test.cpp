@@ -183,17 +183,20 @@ TEST_CASE("in a partition only the majority carries on, or in a tie the side of 
   });
 }
 
-TEST_CASE("a rank that was frozen and cut off does not take the closed job for its own", "[no-sanitizer]") {
+TEST_CASE("a rank that was cut off, and frozen or more patient, does not take the closed job for its own",
+          "[no-sanitizer]") {
   const network lan(2);
+  const bool frozen = GENERATE(true, false);
   run(3, [&](member& me) {
     lan.enter(me.rank == 0 ? 0 : 1);
     me.request.root = "10.77.0.1:29500";
-    me.request.peer_timeout = 700ms;
+    me.request.peer_timeout = me.rank == 0 && !frozen ? 60s : 700ms;
     auto mine = me.join();
+    if (!frozen) std::this_thread::sleep_for(400ms);  // heartbeats tell rank 0 of the others' time-out
     me.meet(0, 3);
     if (me.rank == 0) {
       lan.move(0, "west");
-      (void)std::raise(SIGSTOP);
+      frozen ? (void)std::raise(SIGSTOP) : (void)await_failure(*mine);
       fails_with(status::peer_lost, {"left out"}, [&] { mine->shrink(); });
       return me.arrive(2);
     }

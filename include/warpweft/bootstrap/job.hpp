@@ -112,6 +112,12 @@ class job {
     return station_->state().ranks().of(rank) == control::fate::left;
   }
 
+  /// Whether its process is known to have ended with no goodbye.
+  [[nodiscard]] bool has_died(int rank) const {
+    const auto held = station_->lock();
+    return station_->state().ranks().of(rank) == control::fate::died;
+  }
+
   /// Says goodbye, and lingers for a bounded time until the others have too, so that they can still be served.
   /// A rank that is `unwinding` gives them a second, and then fails the job.
   [[gnu::cold]] void leave(bool unwinding) {

@@ -66,6 +66,7 @@ class mesh {
         self_(self),
         doors_(std::move(doors)),
         peer_timeout_(peer_timeout),
+        shortest_timeout_(peer_timeout),
         heartbeat_(std::clamp<duration>(peer_timeout / 8, milliseconds(1), milliseconds(250))) {}
 
   [[nodiscard]] const std::vector<std::unique_ptr<link>>& links() const { return links_; }
@@ -120,7 +121,8 @@ class mesh {
 
   /// Throws if a limit of the system was hit, and can be called again.
   [[gnu::cold]] void serve(const pollfd* results, std::size_t count) {
-    if (steady_clock::now() - last_tick_ > peer_timeout_ / 2) stale_until_ = deadline_after(peer_timeout_);
+    const duration now = time_since_boot();
+    if (now - std::exchange(last_served_, now) > shortest_timeout_ / 2) stale_until_ = deadline_after(peer_timeout_);
     for (std::size_t i = 2; i < count; ++i) {
       link& each = *links_[i - 2];
       if (results[i].revents == 0 || each.over) continue;
@@ -135,6 +137,13 @@ class mesh {
  private:
   static constexpr int max_strangers = 64;
   static constexpr int max_rebuffs = 8;
+
+  /// Unlike the steady clock, it runs on while the host is suspended.
+  static duration time_since_boot() {
+    timespec now{};
+    ::clock_gettime(CLOCK_BOOTTIME, &now);
+    return std::chrono::seconds(now.tv_sec) + duration(now.tv_nsec);
+  }
 
   [[gnu::cold, gnu::noinline]] link& add(file_descriptor socket) {
     links_.push_back(std::make_unique<link>());
@@ -202,7 +211,11 @@ class mesh {
     message each;
     for (framing found{}; (found = from.wire.next(each)) != framing::partial;) {
       if (found == framing::bad) return broke(from);
-      if (from.wire.trusted()) {
+      if (from.wire.trusted() && each.type == kind::heartbeat) {
+        if (std::int64_t theirs = 0; take(each.body, theirs) && theirs > 0) {
+          shortest_timeout_ = std::min(shortest_timeout_, duration(theirs));
+        }
+      } else if (from.wire.trusted()) {
         owner_.received(from, each);
       } else if (!greet(from, each)) {
         return broke(from);
@@ -219,7 +232,7 @@ class mesh {
     if (each.wire.trusted() || each.peer < 0) {
       // After a long silence, the peer may have closed because it gave up on this rank and carried on.
       const bool stale = steady_clock::now() < stale_until_ && !local_address(each.wire.socket()).is_loopback();
-      const bool timely = !stale && steady_clock::now() - each.heard < peer_timeout_ / 4 * 3;
+      const bool timely = !stale && steady_clock::now() - each.heard < shortest_timeout_ / 4 * 3;
       end(each, closed && timely ? fate::died : fate::silent);
     } else if (number == ECONNREFUSED) {
       end(each, fate::refused);
@@ -244,7 +257,8 @@ class mesh {
         each.muted = true;
         if (each.peer >= 0) owner_.unlinked(each.peer, fate::silent);
       } else if (each.wire.trusted()) {
-        each.wire.send(kind::heartbeat, {});
+        const std::int64_t shortest = shortest_timeout_.count();
+        each.wire.send(kind::heartbeat, bytes_of(shortest));
       } else if (!each.wire.socket()) {
         redial(each);
       }
@@ -255,7 +269,9 @@ class mesh {
   identity self_;
   listeners doors_;
   duration peer_timeout_;
+  duration shortest_timeout_;  // of any rank, which heartbeats spread: so soon may the others give up on this one
   duration heartbeat_;
+  duration last_served_ = time_since_boot();
   time_point last_tick_ = steady_clock::now();
   time_point stale_until_;  // after a long sleep, what this rank reads may have been sent long ago
   bool accepting_ = true;
