@@ -24,6 +24,7 @@ plain() {
 }
 
 targets() {
+  common+=(-DWARPWEFT_SEPARATE_COMPILATION) # only kernels differ
   if [[ $vendor == cuda ]]; then
     for target in 80 100; do
       if ! "$@" --list-gpu-code | grep -x "sm_$target" >/dev/null; then

@@ -1,4 +1,4 @@
-// NVIDIA's half of `platform/gpu/intrinsics.hpp`, for sm_70 and later.
+// NVIDIA's definitions of `platform/gpu/declarations.hpp`, for sm_70 and later.
 //
 // It is PTX, which names each access's scope in every toolkit, and needs no slow header.
 #pragma once
@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include <warpweft/platform/vocabulary.hpp>
+#include <warpweft/platform/gpu/declarations.hpp>
 
 // One instruction with the scope `S`. PTX is a string, so only the preprocessor can put it together.
 #define WARPWEFT_PTX(before, after, ...)           \

@@ -1,11 +1,11 @@
-// AMD's half of `platform/gpu/intrinsics.hpp`, for waves of 64 and of 32.
+// AMD's definitions of `platform/gpu/declarations.hpp`, for waves of 64 and of 32.
 #pragma once
 
 #include <hip/hip_runtime.h>
 
 #include <cstdint>
 
-#include <warpweft/platform/vocabulary.hpp>
+#include <warpweft/platform/gpu/declarations.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::platform {
 namespace vendor {
