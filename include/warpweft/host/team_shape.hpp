@@ -128,7 +128,7 @@ class tree_builder {
     }
     // A second step costs about as much as `worth` more bytes do, and a message's fixed cost fades by `piece`.
     constexpr std::uint32_t worth = 32 << 10;
-    const std::uint32_t piece = mapped ? 32 << 10 : 256 << 10;
+    const std::uint32_t piece = mapped ? 32 << 10 : 128 << 10;
     level_plan& level = plan.level[plan.levels++];
     level.core = core;
     level.first_link = plan.links;
@@ -158,7 +158,7 @@ class tree_builder {
 inline void share_scratch(team_shape& shape, const team_terms& terms) {
   constexpr std::size_t least_slot = 256;  // the largest element of a reduction
   team_plan& plan = shape.plan;
-  const std::size_t largest_slot = std::max<std::size_t>(plan.least_piece, 128 << 10);
+  const std::size_t largest_slot = 2 * std::max<std::size_t>(plan.least_piece, 64 << 10);
   shape.inboxes = plan.links + (plan.levels > 1 ? 1 : 0);
   const std::size_t slots = (std::size_t{shape.inboxes} * slots_per_inbox) + static_cast<std::size_t>(plan.levels);
   const auto channels = static_cast<std::size_t>(terms.channels);

@@ -94,6 +94,8 @@ class driver {
     fabric::pin_thread_near(engines_[0]->rail().endpoint().numa_node());
 
     steady_clock::time_point idle_since = steady_clock::now() - pace_.spin;
+    steady_clock::time_point last_needed = idle_since;
+    const bool must_poll = engines_[0]->rail().endpoint().wait_descriptor() < 0;
     bool was_busy = false;
     while (!stopping_.load(std::memory_order_relaxed)) {
       const verdict outcome = step_();
@@ -104,9 +106,10 @@ class driver {
       }
       const steady_clock::time_point now = steady_clock::now();
       if (std::exchange(was_busy, false)) idle_since = now;
-      if (outcome == verdict::relieved) {
-        sleep(relieved_sleep, false);
-        idle_since = now - pace_.spin;
+      if (outcome != verdict::relieved) last_needed = now;
+      if (outcome == verdict::relieved) {  // each waking takes the core from a lane
+        sleep(std::clamp<duration>((now - last_needed) / 4, relieved_sleep, longest_sleep), false);
+        if (must_poll) idle_since = now - pace_.spin;
       } else if (now - idle_since >= pace_.spin) {
         was_busy = sleep(std::clamp<duration>((now - idle_since) / idle_share, shortest_sleep, longest_sleep), true);
       } else if (pace_.crowded) {

@@ -25,8 +25,8 @@ class outflow {
     to_device_ = to_device_ || to_device;
   }
 
-  /// Whether half of the write window has gone unasked for. Asking then keeps the other half flowing.
-  [[nodiscard]] bool ack_is_due() const { return written_ - written_asked_ >= wire::write_window / 2; }
+  /// Whether a quarter of the write window has gone unasked for. Asking then keeps the rest flowing.
+  [[nodiscard]] bool ack_is_due() const { return written_ - written_asked_ >= wire::write_window / 4; }
 
   /// The mark that `has_landed` reaches once everything so far has. `frame_open`: the next frame holds records.
   [[nodiscard]] std::uint64_t mark(bool frame_open) const { return next_ + (frame_open || writes_ != 0 ? 1 : 0); }

@@ -111,6 +111,9 @@ class queue {
     std::vector<std::shared_ptr<void>> held;
   };
 
+  /// A caller that is so far ahead lets the kernels run. A longer queue would leave the cache, and fault in new pages.
+  static constexpr std::uint64_t long_queue = 512;
+
   [[nodiscard]] bool* cancelled() const { return reinterpret_cast<bool*>(cancel_page_.data()); }
 
   bool idle() {
@@ -119,12 +122,12 @@ class queue {
   }
 
   void push(task next) {
-    {
-      const std::scoped_lock lock(mutex_);
-      tasks_.push_back(std::move(next));
-      ++pushed_;
-    }
+    std::unique_lock lock(mutex_);
+    tasks_.push_back(std::move(next));
+    const bool far_ahead = ++pushed_ - finished_ > long_queue;
+    lock.unlock();
     arrivals_.advance();
+    if (far_ahead) ::sched_yield();
   }
 
   void run(const task& work) {
