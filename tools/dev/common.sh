@@ -61,7 +61,8 @@ need_packages() {
 need_compiler() { need_packages g++:g++ cmake:cmake ninja-build:ninja libfabric-dev; }
 
 need_test_tools() {
-  need_packages g++:g++ cmake:cmake ninja-build:ninja libfabric-dev catch2 ccache:ccache iproute2:ip spin:spin
+  need_packages g++:g++ cmake:cmake ninja-build:ninja libfabric-dev catch2 ccache:ccache iproute2:ip spin:spin \
+    python3:python3
 }
 
 conda_client() { command -v micromamba || command -v mamba || command -v conda; }
