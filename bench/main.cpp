@@ -18,6 +18,7 @@
 #include <warpweft/warpweft.hpp>
 
 #include "collectives.hpp"
+#include "experts.hpp"
 #include "harness/bare.hpp"
 #include "harness/report.hpp"
 #include "harness/request.hpp"
@@ -35,7 +36,11 @@ struct seat {
 
 contenders collective_field(session& on, const workload& load) {
   contenders field;
-  field.push_back(std::make_unique<collectives>(on, load));
+  if (load.kind == work::moe) {
+    field.push_back(std::make_unique<experts>(on, load));
+  } else {
+    field.push_back(std::make_unique<collectives>(on, load));
+  }
   if (load.kind == work::all_reduce || load.kind == work::all_to_all) {
     field.push_back(std::make_unique<collectives_in_kernel>(on, load));
   }

@@ -65,6 +65,14 @@ void check_transfer(const workload& load, word stamp, std::uint64_t repeats, std
 }
 
 void check_collective(const workload& load, word stamp, std::span<const std::byte> output) {
+  if (load.kind == work::moe) {
+    constexpr std::size_t floats = sizeof(token) / sizeof(float);
+    for (std::size_t answer = 0; answer < load.tokens() * top_k; ++answer) {
+      const std::size_t first = answer / top_k * floats;
+      expect<float>(load, output, floats, [&](std::size_t i) { return float_of(stamp, load.rank, first + i); });
+    }
+    return;
+  }
   const std::size_t count = load.count();
   const std::size_t mine = static_cast<std::size_t>(load.rank) * count;
   if (load.kind == work::all_reduce || load.kind == work::reduce_scatter) {
@@ -97,8 +105,11 @@ std::size_t workload::count(int from, int to) const {
   return count() * static_cast<std::size_t>(1 + (from + 2 * to + 1) % 3) / 2;
 }
 
+std::size_t workload::tokens() const { return std::max<std::size_t>(1, bytes / sizeof(token)); }
+
 double workload::bus_factor() const {
   if (kind == work::broadcast) return 1;
+  if (kind == work::moe) return 2.0 * top_k * (ranks - 1) / ranks;
   return (kind == work::all_reduce ? 2.0 : 1.0) * (ranks - 1) / ranks;
 }
 
@@ -109,6 +120,7 @@ std::size_t workload::input_bytes() const {
     case work::all_to_all:
     case work::reduce_scatter: return part * static_cast<std::size_t>(ranks);
     case work::all_to_all_v: return 2 * part * static_cast<std::size_t>(ranks);
+    case work::moe: return tokens() * sizeof(token);
     default: return bytes;
   }
 }
@@ -120,6 +132,7 @@ std::size_t workload::output_bytes() const {
     case work::issue: return scatter_slots * sizeof(word);
     case work::all_gather: return input_bytes() * static_cast<std::size_t>(ranks);
     case work::reduce_scatter: return count() * sizeof(float);
+    case work::moe: return input_bytes() * top_k;
     default: return input_bytes();
   }
 }

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <span>
 
+#include <warpweft/core/config.hpp>
+
 namespace bench {
 
 enum class work : std::uint8_t {
@@ -26,6 +28,7 @@ enum class work : std::uint8_t {
   reduce_scatter,
   broadcast,
   barrier,
+  moe,
 };
 
 struct work_traits {
@@ -37,7 +40,7 @@ struct work_traits {
 };
 
 /// In the order of `work`.
-inline constexpr std::array<work_traits, 17> works{{
+inline constexpr std::array<work_traits, 18> works{{
     {.name = "put_signal", .meaning = "one way of a ping-pong with data", .sized = true, .waits = true, .trips = 2},
     {.name = "signal_add", .meaning = "one way of a ping-pong with none", .waits = true, .trips = 2},
     {.name = "put_value", .meaning = "a stream of 8-byte puts to scattered addresses"},
@@ -55,6 +58,7 @@ inline constexpr std::array<work_traits, 17> works{{
     {.name = "reduce_scatter", .meaning = "a sum of floats", .sized = true},
     {.name = "broadcast", .meaning = "floats, from rank 0", .sized = true},
     {.name = "barrier", .meaning = "of all ranks"},
+    {.name = "moe", .meaning = "dispatch and combine of 7,168-byte tokens, each to 4 experts", .sized = true},
 }};
 
 constexpr const work_traits& traits(work kind) { return works.at(static_cast<std::size_t>(kind)); }
@@ -65,6 +69,19 @@ using word = std::uint64_t;
 /// Scattered put number i writes `input[0] + slot` to slot i * scatter_step % scatter_slots.
 inline constexpr std::size_t scatter_slots = 65536;
 inline constexpr std::size_t scatter_step = 40503;
+
+/// The experts of `moe` return a token as it came, so only the communication is timed.
+struct alignas(16) token {
+  std::array<std::byte, 7168> bytes;
+};
+inline constexpr std::size_t top_k = 4;
+
+/// Where choice `answer % top_k` of token `answer / top_k` on `rank` goes.
+WARPWEFT_HOST_DEVICE inline int expert_rank(std::size_t answer, int rank, int ranks) {
+  const std::uint32_t bits =
+      (static_cast<std::uint32_t>(answer) + (static_cast<std::uint32_t>(rank) << 24U)) * 0x9e3779b9U;
+  return static_cast<int>((bits >> 16U) % static_cast<std::uint32_t>(ranks));
+}
 
 /// One row of the results, as one rank sees it.
 ///
@@ -84,6 +101,8 @@ struct workload {
   [[nodiscard]] std::size_t count() const;
   /// The floats that go between two ranks in `all_to_all_v`: a half, one, or one and a half times `count`.
   [[nodiscard]] std::size_t count(int from, int to) const;
+  /// How many a rank starts with in `moe`.
+  [[nodiscard]] std::size_t tokens() const;
   /// What nccl-tests multiplies a collective's bandwidth by, to give the bus bandwidth.
   [[nodiscard]] double bus_factor() const;
 
