@@ -12,6 +12,17 @@
 
 namespace warpweft::inline WARPWEFT_ABI::detail::platform::cpu {
 
+/// Yields, and says whether another thread took the processor.
+inline bool yield_to_another() {
+  const auto switches = [] {
+    rusage usage{};
+    return ::getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nivcsw : 0;
+  };
+  const long before = switches();
+  ::sched_yield();
+  return switches() != before;
+}
+
 /// Two threads that wait for each other can share one processor for many milliseconds while another is idle, which
 /// makes each exchange fifty times slower. So a thread whose yields keep switching to another moves itself.
 class courtesy {
@@ -24,11 +35,8 @@ class courtesy {
  private:
   static constexpr std::chrono::milliseconds shortest_stay{1};
   static constexpr std::chrono::milliseconds longest_stay{1000};
-
-  static long switches() {
-    rusage usage{};
-    return ::getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nivcsw : 0;
-  }
+  /// Fewer switches in a row may be a thread that woke for a moment. Moving for that could land on a peer's processor.
+  static constexpr int convincing = 4;
 
   [[gnu::cold, gnu::noinline]] void look_around() {
     const auto now = std::chrono::steady_clock::now();
@@ -36,9 +44,9 @@ class courtesy {
     const auto chance = static_cast<unsigned>(now.time_since_epoch().count() % 61);
     until_look_ = 8 + chance;
     if (chance % 2 == 0 || now - moved_ < stay_) return;
-    const long before = switches();
-    ::sched_yield();
-    if (switches() == before) return;
+    for (int i = 0; i < convincing; ++i) {
+      if (!yield_to_another()) return;
+    }
     stay_ = now - moved_ < 2 * stay_ ? std::min(2 * stay_, longest_stay) : shortest_stay;  // longer if it did not help
     moved_ = now;
     move();

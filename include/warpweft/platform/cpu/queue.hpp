@@ -4,22 +4,25 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <deque>
 #include <exception>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <system_error>
 #include <thread>
+#include <type_traits>
 #include <utility>
-#include <vector>
 
-#include <warpweft/platform/cpu/crew.hpp>
+#include <warpweft/platform/cpu/courtesy.hpp>
 #include <warpweft/platform/cpu/device.hpp>
-#include <warpweft/platform/cpu/guard.hpp>
+#include <warpweft/platform/cpu/tasks.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::platform::cpu {
 
@@ -53,41 +56,47 @@ class queue {
   /// Where it is listed, which need not be the directory of the shared library that destroys it.
   [[nodiscard]] queue_directory& directory() const { return *directory_; }
 
-  void launch(std::unique_ptr<bound_kernel> kernel, const grid& shape) {
-    task next;
-    next.kernel = std::move(kernel);
-    next.settings = settings_ ? *settings_ : device::current().settings();
-    next.shape = shape;
-    if (shape.threads == 0) next.shape.threads = next.settings.cpu_lanes;
-    push(std::move(next));
+  template <class Call>
+  void launch(const Call& call, const grid& shape) {
+    if constexpr (std::is_trivially_copyable_v<Call>) {
+      push_kernel(call, shape);
+    } else {  // an argument's own copying could use this stream, so it must not run under the lock
+      push_kernel([shared = std::make_shared<Call>(call)] { (*shared)(); }, shape);
+    }
   }
 
   /// On an idle stream the caller copies at once, which saves two thread switches.
   void copy(void* dst, const void* src, std::size_t bytes) {
-    task next;
-    next.dst = guarded_pages::reachable(dst, bytes);
-    next.src = guarded_pages::reachable(src, bytes);
-    next.bytes = bytes;
-    if (idle()) {
-      run(next);
-    } else {
-      push(std::move(next));
-    }
+    const auto move = [to = guarded_pages::reachable(dst, bytes), from = guarded_pages::reachable(src, bytes), bytes] {
+      std::memmove(to, from, bytes);
+    };
+    std::unique_lock lock(mutex_);
+    if (!has_finished(last_work_)) return push<host_task<decltype(move)>>(lock, weight::work, move);
+    lock.unlock();
+    move();
   }
 
   /// Keeps `owner` until everything enqueued so far has ended.
   void hold(const std::shared_ptr<void>& owner) {
-    const std::scoped_lock lock(mutex_);
-    if (!tasks_.empty()) tasks_.back().held.push_back(owner);
+    std::unique_lock lock(mutex_);
+    if (has_finished(last_work_)) return;
+    auto keep = [kept = owner] {};
+    push<host_task<decltype(keep)>>(lock, weight::marker, std::move(keep));
   }
 
-  /// Waits for everything enqueued so far.
+  /// Waits for everything enqueued so far. The caller polls only while it has a processor to itself, and is woken once.
   void drain() {
     std::unique_lock lock(mutex_);
-    for (const std::uint64_t goal = pushed_; finished_ < goal; lock.lock()) {
+    const std::uint64_t goal = pushed_;
+    lock.unlock();
+    for (int polls = 0; polls < idle_patience && !has_finished(goal) && !yield_to_another(); ++polls) {
+    }
+    while (!has_finished(goal)) {
       const std::uint32_t seen = departures_.now();
+      lock.lock();
+      wake_at_ = std::min(wake_at_.load(), goal);
       lock.unlock();
-      departures_.wait_past(seen, idle_patience);
+      if (!has_finished(goal)) departures_.wait_past(seen, 0);
     }
   }
 
@@ -100,85 +109,80 @@ class queue {
   void cancel() { __atomic_store_n(cancelled(), true, __ATOMIC_RELAXED); }
 
  private:
-  /// A launch, or without a kernel a copy.
-  struct task {
-    std::unique_ptr<bound_kernel> kernel;
-    grid shape;
-    device_settings settings;
-    void* dst = nullptr;
-    const void* src = nullptr;
-    std::size_t bytes = 0;
-    std::vector<std::shared_ptr<void>> held;
-  };
+  /// A stream that has only markers left counts as idle.
+  enum class weight : std::uint8_t { work, marker };
 
-  /// A caller that is so far ahead lets the kernels run. A longer queue would leave the cache, and fault in new pages.
-  static constexpr std::uint64_t long_queue = 512;
+  // A caller that is far ahead rests now and then, for less time than the shortest kernels take to empty the queue. It
+  // cannot wait for room, since the running kernel may be waiting for something that it has yet to do.
+  static constexpr std::uint64_t long_queue = 4096;
+  static constexpr std::uint64_t between_rests = 256;
+  static constexpr std::chrono::microseconds rest{400};
+
+  static constexpr std::uint64_t never = UINT64_MAX;
 
   [[nodiscard]] bool* cancelled() const { return reinterpret_cast<bool*>(cancel_page_.data()); }
 
-  bool idle() {
-    const std::scoped_lock lock(mutex_);
-    return tasks_.empty();
-  }
+  /// Whether the first `count` tasks have ended.
+  [[nodiscard]] bool has_finished(std::uint64_t count) const { return finished_ >= count; }
 
-  void push(task next) {
+  template <class Call>
+  void push_kernel(const Call& call, const grid& shape) {
+    const device_settings settings = settings_ ? *settings_ : device::current().settings();
     std::unique_lock lock(mutex_);
-    tasks_.push_back(std::move(next));
-    const bool far_ahead = ++pushed_ - finished_ > long_queue;
+    push<bound_call<Call>>(lock, weight::work, shape, settings, call);
+  }
+
+  /// Releases `lock`.
+  template <class Task, class... Arguments>
+  void push(std::unique_lock<std::mutex>& lock, weight kind, Arguments&&... arguments) {
+    const bool first = incoming_->empty();
+    incoming_->emplace_back<Task>(std::forward<Arguments>(arguments)...);
+    const std::uint64_t count = ++pushed_;
+    if (kind == weight::work) last_work_ = count;
     lock.unlock();
-    arrivals_.advance();
-    if (far_ahead) ::sched_yield();
-  }
-
-  void run(const task& work) {
-    if (!work.kernel) {
-      std::memmove(work.dst, work.src, work.bytes);
-      return;
-    }
-    grid_run lanes(*work.kernel, work.shape, work.settings, cancelled());
-    if (work.settings.cpu_guarded) {
-      run_with_access([&lanes] { crew().run(lanes); });  // a child has none of the pool's threads
-    } else {
-      crew_.run(lanes);
+    if (first) arrivals_.advance();
+    if (kind == weight::work && count % between_rests == 0 && count > finished_ + long_queue) {
+      std::this_thread::sleep_for(rest);
     }
   }
 
-  /// The task stays in the queue while it runs, so that `hold` and `idle` count it. Null: the queue is closed.
-  const task* wait_for_task() {
+  /// Takes all that has been enqueued, in one step, so that a run of short kernels does not take the lock for each.
+  /// False: the queue is closed.
+  bool take_tasks() {
     for (;;) {
       const std::uint32_t seen = arrivals_.now();
       {
         const std::scoped_lock lock(mutex_);
-        if (!tasks_.empty()) return &tasks_.front();
-        if (closing_) return nullptr;
+        std::swap(incoming_, running_);
+        if (!running_->empty()) return true;
+        if (closing_) return false;
       }
       arrivals_.wait_past(seen, idle_patience);
     }
   }
 
-  task pop() {
-    const std::scoped_lock lock(mutex_);
-    task done = std::move(tasks_.front());
-    tasks_.pop_front();
-    return done;
-  }
-
   void serve() {
     ::pthread_setname_np(::pthread_self(), "warpweft-stream");
-    while (const task* work = wait_for_task()) {
+    for (std::uint64_t count = 1; !running_->empty() || take_tasks(); ++count) {
       try {
-        run(*work);
+        running_->front().run(crew_, cancelled());
       } catch (...) {
         const std::scoped_lock lock(mutex_);
         if (!failure_) failure_ = std::current_exception();
       }
-      pop();  // what it held is destroyed here, outside the lock
-      {
-        const std::scoped_lock lock(mutex_);
-        ++finished_;
-      }
-      departures_.advance();
+      running_->pop_front();  // what it held is destroyed here, outside the lock
+      finished_ = count;
+      if (count >= wake_at_) wake_drainers();
     }
+  }
+
+  /// Those that wait for more ask again.
+  void wake_drainers() {
+    {
+      const std::scoped_lock lock(mutex_);
+      wake_at_ = never;
+    }
+    departures_.advance();
   }
 
   std::optional<device_settings> settings_;
@@ -186,10 +190,17 @@ class queue {
   mapping cancel_page_{sizeof(bool), MAP_SHARED};  // a kernel in a child process watches it too
   crew crew_;
 
+  std::array<task_list, 2> lists_;
+  task_list* running_ = lists_.data();  // the worker's own
+  // The worker writes the first and reads the second, and a drainer does the reverse, so both are sequentially
+  // consistent.
+  std::atomic<std::uint64_t> finished_{0};
+  std::atomic<std::uint64_t> wake_at_{never};  // written under `mutex_`
+
   std::mutex mutex_;
-  std::deque<task> tasks_;
+  task_list* incoming_ = &lists_[1];
   std::uint64_t pushed_ = 0;
-  std::uint64_t finished_ = 0;
+  std::uint64_t last_work_ = 0;  // `pushed_` after the last launch or copy
   std::exception_ptr failure_;
   bool closing_ = false;
 

@@ -35,22 +35,6 @@ inline queue& queue_of(native_stream native) {
   return *directory.default_queue;
 }
 
-/// It is instantiated beside the launch, so it sets the `this_lane` that the kernel reads, even if the stream was
-/// made in a shared library that has a copy of its own.
-template <class Call>
-class bound_call final : public bound_kernel {
- public:
-  explicit bound_call(Call call) : call_(std::move(call)) {}
-
-  void run_as(const lane& self) const override {
-    this_lane = self;
-    call_();
-  }
-
- private:
-  Call call_;
-};
-
 inline void check_scratch(const char* call, const grid& shape) {
   if (shape.scratch_bytes > max_scratch_bytes) {
     throw_error(status::invalid_argument, "%s: a block has at most %zu bytes of scratch on the CPU, not %zu", call,
@@ -90,8 +74,7 @@ inline void enqueue_copy(native_stream native, void* dst, const void* src, std::
 template <class... Parameters>
 void enqueue_kernel(native_stream native, const grid& shape, void (*kernel)(Parameters...), Parameters&... arguments) {
   cpu::check_scratch("launch", shape);
-  const auto call = [kernel, arguments...] { kernel(arguments...); };
-  cpu::queue_of(native).launch(std::make_unique<cpu::bound_call<decltype(call)>>(call), shape);
+  cpu::queue_of(native).launch([kernel, arguments...] { kernel(arguments...); }, shape);
 }
 
 inline int resident_blocks(const void* /*kernel*/, const grid& shape) {

@@ -1,0 +1,115 @@
+// What a stream on the CPU can be given to do, and a list of such tasks that seldom allocates.
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <memory>
+#include <memory_resource>
+#include <new>
+#include <utility>
+
+#include <warpweft/platform/cpu/crew.hpp>
+#include <warpweft/platform/cpu/guard.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::platform::cpu {
+
+class task {
+ public:
+  task() = default;
+  task(const task&) = delete;
+  task(task&&) = delete;
+  task& operator=(const task&) = delete;
+  task& operator=(task&&) = delete;
+  virtual ~task() = default;
+
+  virtual void run(crew& lanes, const bool* cancelled) = 0;
+
+ private:
+  friend class task_list;
+  task* next_ = nullptr;
+};
+
+class launch_task : public task, public bound_kernel {
+ public:
+  launch_task(const grid& shape, const device_settings& settings) : shape_(shape), settings_(settings) {
+    if (shape.threads == 0) shape_.threads = settings.cpu_lanes;
+  }
+
+  void run(crew& lanes, const bool* cancelled) final {
+    grid_run launch(*this, shape_, settings_, cancelled);
+    if (settings_.cpu_guarded) {
+      run_with_access([&launch] { crew().run(launch); });  // a child has none of the pool's threads
+    } else {
+      lanes.run(launch);
+    }
+  }
+
+ private:
+  grid shape_;
+  device_settings settings_;
+};
+
+/// It is instantiated beside the launch, so it sets the `this_lane` that the kernel reads, even if the stream was
+/// made in a shared library that has a copy of its own.
+template <class Call>
+class bound_call final : public launch_task {
+ public:
+  bound_call(const grid& shape, const device_settings& settings, const Call& call)
+      : launch_task(shape, settings), call_(call) {}
+
+  void run_as(const lane& self) const override {
+    this_lane = self;
+    call_();
+  }
+
+ private:
+  Call call_;
+};
+
+/// A step that needs no lanes.
+template <class Step>
+class host_task final : public task {
+ public:
+  explicit host_task(Step step) : step_(std::move(step)) {}
+
+  void run(crew& /*lanes*/, const bool* /*cancelled*/) override { step_(); }
+
+ private:
+  Step step_;
+};
+
+/// It is filled, and then emptied from the front. One thread at a time uses it.
+class task_list {
+ public:
+  task_list() = default;
+  task_list(const task_list&) = delete;
+  task_list(task_list&&) = delete;
+  task_list& operator=(const task_list&) = delete;
+  task_list& operator=(task_list&&) = delete;
+  ~task_list() {
+    while (!empty()) pop_front();
+  }
+
+  [[nodiscard]] bool empty() const { return first_ == nullptr; }
+  [[nodiscard]] task& front() const { return *first_; }
+
+  template <class Task, class... Arguments>
+  void emplace_back(Arguments&&... arguments) {
+    task* added = ::new (arena_.allocate(sizeof(Task), alignof(Task))) Task(std::forward<Arguments>(arguments)...);
+    (empty() ? first_ : last_->next_) = added;
+    last_ = added;
+  }
+
+  void pop_front() {
+    std::destroy_at(std::exchange(first_, first_->next_));
+    if (empty()) arena_.release();
+  }
+
+ private:
+  mapping pages_{std::size_t{2} << 20U, MAP_PRIVATE};  // enough for a long queue; only those in use are resident
+  std::pmr::monotonic_buffer_resource arena_{pages_.data(), pages_.size(), std::pmr::new_delete_resource()};
+  task* first_ = nullptr;
+  task* last_ = nullptr;
+};
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::platform::cpu
