@@ -21,7 +21,7 @@ struct staging_class {
 };
 
 inline constexpr std::uint32_t staging_classes = 3;
-inline constexpr std::uint32_t largest_staging_slot = 128 << 10;
+inline constexpr std::uint32_t largest_staging_slot = 256 << 10;
 
 WARPWEFT_HOST_DEVICE constexpr staging_class staging_class_for(std::uint64_t bytes) {
   if (bytes <= 256) return {0, 256, 128, 0, 0};
@@ -30,7 +30,7 @@ WARPWEFT_HOST_DEVICE constexpr staging_class staging_class_for(std::uint64_t byt
 }
 
 inline constexpr std::uint32_t staging_slots = 200;
-inline constexpr std::uint32_t staging_bytes = 1568 << 10;  // for each channel
+inline constexpr std::uint32_t staging_bytes = 2592 << 10;  // for each channel
 inline constexpr std::uint32_t staging_window = 0;          // the first window of every world
 
 static_assert(staging_class_for(largest_staging_slot).first_slot + 8 == staging_slots);

@@ -128,7 +128,7 @@ class tree_builder {
     }
     // A second step costs about as much as `worth` more bytes do, and a message's fixed cost fades by `piece`.
     constexpr std::uint32_t worth = 32 << 10;
-    const std::uint32_t piece = mapped ? 32 << 10 : 128 << 10;
+    const std::uint32_t piece = mapped ? 32 << 10 : 256 << 10;
     level_plan& level = plan.level[plan.levels++];
     level.core = core;
     level.first_link = plan.links;

@@ -36,8 +36,7 @@ struct strategy {
 };
 
 inline strategy strategy_for(const fabric::profile& can, std::size_t ranks) {
-  // Where the CPU moves the bytes anyway, two more copies of 64 KiB cost less than a second system call, and
-  // short pieces keep the sender and the receiver busy at the same time.
+  // Where the CPU moves the bytes anyway, two more copies of 64 KiB cost less than a second system call.
   const std::size_t frame = std::min<std::size_t>(can.max_message, can.software ? (64 << 10) + 256 : 8 << 10) / 8 * 8;
   const std::size_t room = frame - sizeof(wire::header) - sizeof(wire::record);
   const bool rma = can.write && (can.send_after_write || can.cq_data_bytes >= 4 || can.delivery_complete);
@@ -49,7 +48,7 @@ inline strategy strategy_for(const fabric::profile& can, std::size_t ranks) {
       .read = can.read,
       .frame_bytes = frame,
       .eager_bytes = std::min<std::size_t>(room, can.software ? 64 << 10 : 1 << 10),
-      .piece_bytes = std::min<std::size_t>(can.max_rma, can.software ? 256 << 10 : wire::max_piece),
+      .piece_bytes = std::min<std::size_t>(can.max_rma, wire::max_piece),
       .frames = std::min<std::size_t>(2 * link_buffers + ranks, can.software ? 128 : 256),  // an open one for each peer
       .receives = std::clamp<std::size_t>(can.receive_depth, 1, can.software ? 16 : 256),
   };
