@@ -107,17 +107,17 @@ class endpoint {
 
   /// `more` says that another post follows at once, so that a NIC can take them in one batch.
   posted send(int peer, const void* buffer, std::size_t bytes, void* descriptor, context* op, bool more) {
-    return post({{peer, const_cast<void*>(buffer), descriptor, bytes, 0, 0, op}, verb::send, 0, FI_INJECT_COMPLETE},
+    return post({peer, const_cast<void*>(buffer), descriptor, bytes, 0, 0, op}, verb::send, 0, FI_INJECT_COMPLETE,
                 more);
   }
 
   /// Completes once the source is reusable, or with `await_delivery` once the bytes have landed.
   posted write(const transfer& what, std::optional<std::uint32_t> cq_data, bool await_delivery, bool more) {
     const std::uint64_t level = await_delivery ? FI_DELIVERY_COMPLETE : FI_INJECT_COMPLETE;
-    return post({what, verb::write, cq_data.value_or(0), level | (cq_data ? FI_REMOTE_CQ_DATA : 0)}, more);
+    return post(what, verb::write, cq_data.value_or(0), level | (cq_data ? FI_REMOTE_CQ_DATA : 0), more);
   }
 
-  posted read(const transfer& what, bool more) { return post({what, verb::read, 0, 0}, more); }
+  posted read(const transfer& what, bool more) { return post(what, verb::read, 0, 0, more); }
 
   /// Makes progress, and fills the front of `out`. Every posted operation gives exactly one completion.
   std::size_t poll(std::span<completion> out) {
@@ -147,7 +147,7 @@ class endpoint {
   [[gnu::cold]] void shut() {
     if (!endpoint_) return;
     const std::scoped_lock lock(setup_mutex());
-    held_.reset();
+    held_ = false;
     parked_.clear();
     fid* closing = &endpoint_.release()->fid;
     if (fi_close(closing) != -FI_EBUSY) return;
@@ -160,11 +160,16 @@ class endpoint {
   static constexpr std::size_t poll_batch = 64;
 
   enum class verb : std::uint8_t { send, write, read };
+
+  /// In libfabric's own terms, so that one that was kept goes out with no further copy.
   struct operation {
-    transfer what;
-    verb kind;
-    std::uint32_t data;
+    iovec local;
+    void* descriptor;
+    fi_rma_iov remote;
+    fi_msg_rma message;  // `issue` points it at the three above
     std::uint64_t flags;
+    int peer;
+    verb kind;
   };
 
   void open_address_vector(int ranks) {
@@ -208,27 +213,41 @@ class endpoint {
 
   /// A NIC may hold FI_MORE work until a post without that flag, and the caller may never make one. So the last
   /// operation of a batch is kept here until the next post shows that it was not the last, or `poll` that it was.
-  posted post(const operation& next, bool more) {
-    if (!batches_) return outcome(issue(next, 0));
-    const auto is_same_peer = [&](const operation& kept) { return kept.what.peer == next.what.peer; };
-    if (std::any_of(parked_.begin(), parked_.end(), is_same_peer)) return posted::again;
-    if (held_ && issue(*held_, FI_MORE) != 0) [[unlikely]] {  // a post that fails ends the NIC's batch too
-      parked_.push_back(*std::exchange(held_, std::nullopt));
-      if (is_same_peer(parked_.back())) return posted::again;
+  posted post(const transfer& what, verb kind, std::uint32_t data, std::uint64_t flags, bool more) {
+    if (!parked_.empty() && is_parked(what.peer)) return posted::again;
+    if (held_ && issue(next_, FI_MORE) != 0) [[unlikely]] {  // a post that fails ends the NIC's batch too
+      park();
+      if (next_.peer == what.peer) return posted::again;
     }
-    held_.reset();
-    if (!more) return outcome(issue(next, 0));
-    held_ = next;
-    return posted::yes;
+    next_.local = {what.local, what.bytes};
+    next_.descriptor = what.descriptor;
+    next_.remote = {what.address, what.bytes, what.key};
+    next_.message.addr = peers_[static_cast<std::size_t>(what.peer)];
+    next_.message.context = what.op;
+    next_.message.data = data;
+    next_.flags = flags | FI_COMPLETION;
+    next_.peer = what.peer;
+    next_.kind = kind;
+    held_ = more && batches_;
+    return held_ ? posted::yes : outcome(issue(next_, 0));
+  }
+
+  [[nodiscard, gnu::noinline]] bool is_parked(int peer) const {
+    return std::any_of(parked_.begin(), parked_.end(), [&](const operation& kept) { return kept.peer == peer; });
+  }
+
+  [[gnu::noinline]] void park() {
+    parked_.push_back(next_);
+    held_ = false;
   }
 
   /// Ends the batch, and retries what is parked. False if an operation failed, which `failure` then completes.
   bool issue_kept(completion& failure) {
-    if (held_) parked_.push_back(*std::exchange(held_, std::nullopt));
+    if (held_) park();
     for (std::size_t i = parked_.size(); i-- > 0;) {
       const posted result = outcome(issue(parked_[i], 0));
       if (result == posted::again) continue;
-      failure = {parked_[i].what.op, false, 0, 0, last_error_};
+      failure = {static_cast<context*>(parked_[i].message.context), false, 0, 0, last_error_};
       parked_[i] = parked_.back();
       parked_.pop_back();
       if (result == posted::failed) return false;
@@ -236,20 +255,15 @@ class endpoint {
     return true;
   }
 
-  ssize_t issue(const operation& next, std::uint64_t more) {
-    const transfer& what = next.what;
-    const iovec local{what.local, what.bytes};
-    void* descriptor = what.descriptor;
-    const fi_addr_t peer = peers_[static_cast<std::size_t>(what.peer)];
-    const std::uint64_t flags = next.flags | more | FI_COMPLETION;
-    if (next.kind == verb::send) {
-      const fi_msg message{&local, &descriptor, 1, peer, what.op, 0};
-      return fi_sendmsg(endpoint_.get(), &message, flags);
-    }
-    const fi_rma_iov remote{what.address, what.bytes, what.key};
-    const fi_msg_rma message{&local, &descriptor, 1, peer, &remote, 1, what.op, next.data};
-    return next.kind == verb::write ? fi_writemsg(endpoint_.get(), &message, flags)
-                                    : fi_readmsg(endpoint_.get(), &message, flags);
+  ssize_t issue(operation& op, std::uint64_t more) {
+    fi_msg_rma& rma = op.message;
+    rma.msg_iov = &op.local;
+    rma.desc = &op.descriptor;
+    rma.rma_iov = &op.remote;
+    if (op.kind == verb::write) return fi_writemsg(endpoint_.get(), &rma, op.flags | more);
+    if (op.kind == verb::read) return fi_readmsg(endpoint_.get(), &rma, op.flags | more);
+    const fi_msg message{&op.local, &op.descriptor, 1, rma.addr, rma.context, 0};
+    return fi_sendmsg(endpoint_.get(), &message, op.flags | more);
   }
 
   posted outcome(ssize_t code) {
@@ -284,7 +298,8 @@ class endpoint {
   int numa_node_;
   bool batches_;
   int last_error_ = 0;
-  std::optional<operation> held_;
+  operation next_{.message = {.iov_count = 1, .rma_iov_count = 1}};
+  bool held_ = false;              // `next_` has yet to be issued
   std::vector<operation> parked_;  // held, then refused. Each bars its own peer, to keep the order, and no other
   std::array<fi_cq_data_entry, poll_batch> entries_{};
 };

@@ -64,8 +64,9 @@ class channel {
   }
 
  private:
-  /// One pass over the ring at most, so that other channels and the network get their turns.
-  void drain() {
+  /// One pass over the ring at most, so that other channels and the network get their turns. This loop bounds the
+  /// message rate, so all that it calls is inlined, except what is marked as rare.
+  [[gnu::flatten, gnu::noinline]] void drain() {
     const ring source = ring_;  // local copies, which the stores into frames cannot alias
     std::uint64_t position = position_;
     descriptor item;
@@ -93,16 +94,7 @@ class channel {
     if (to.epoch != epoch_) [[unlikely]] {
       enter_epoch(to);
     }
-    const remote_part part = window->parts[peer];
-    bool done = false;
-    if (item.what() == command::put_value && part.on_host != 0) [[likely]] {  // the hottest case stays in this loop
-      done = out_.append(to, wire::record::make(wire::kind::value, item.modifier() - 1, part.window, item.offset,
-                                                item.value())) != nullptr;
-      if (done) to.bytes += item.modifier();
-    } else {
-      const descriptor copy = item;  // so that `item` can stay in registers
-      done = perform_other({copy, position, to, *window, part});
-    }
+    const bool done = perform({item, position, to, *window, window->parts[peer]});
     if (done) {
       ++to.operations;
     } else if (std::exchange(stalled_on_, &to) == nullptr) {
@@ -111,19 +103,17 @@ class channel {
     return done;
   }
 
-  [[gnu::noinline]] bool perform_other(const task& work) {
+  bool perform(const task& work) {
     const descriptor& item = work.item;
     const auto counted = [&](bool done, std::uint64_t bytes) {
       if (done) work.to.bytes += bytes;
       return done;
     };
-    switch (item.what()) {
-      case command::put_value: return counted(transfers_.write_value(work), item.modifier());
-      case command::signal: return transfers_.striped().settle() && notify(work, wire::kind::signal);
-      case command::atomic_add: return notify(work, wire::kind::atomic_add);
-      case command::atomic_fetch: return transfers_.fetch(work);
-      default: return counted(transfers_.move(work), item.bytes());
-    }
+    if (item.what() == command::put_value) return counted(transfers_.put_value(work), item.modifier());
+    if (item.what() <= command::get) return counted(transfers_.move(work), item.bytes());
+    if (item.what() == command::atomic_fetch) return transfers_.fetch(work);
+    if (item.what() == command::atomic_add) return notify(work, wire::kind::atomic_add);
+    return transfers_.striped().settle() && notify(work, wire::kind::signal);
   }
 
   bool notify(const task& work, wire::kind what) {

@@ -108,7 +108,15 @@ class engine {
     return count != 0;
   }
 
-  void dispatch(const fabric::completion& event) {
+  /// A write's completion comes first and inline, since there is one for each put.
+  [[gnu::always_inline]] void dispatch(const fabric::completion& event) {
+    auto* op = static_cast<operation*>(event.op);
+    if (event.error != 0 || op == nullptr || op->what != purpose::write) return dispatch_other(event);
+    static_cast<pending&>(*op).done = true;
+    if (port_.plan.order == ordering::by_delivery) owner_of(*op).out().write_ended(*op->on);
+  }
+
+  void dispatch_other(const fabric::completion& event) {
     auto* op = static_cast<operation*>(event.op);
     if (event.error != 0) [[unlikely]] {
       return absorb_error(op, event.error);
@@ -123,8 +131,7 @@ class engine {
         port_.end_flush();
         inbox_.flushed();
         break;
-      case purpose::write:
-      case purpose::read: owner_of(*op).moves().complete(static_cast<pending&>(*op)); break;
+      case purpose::read: owner_of(*op).moves().read_ended(static_cast<pending&>(*op)); break;
       default: owner_of(*op).out().complete(*op); break;
     }
   }

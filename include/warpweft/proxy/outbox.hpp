@@ -166,7 +166,7 @@ class outbox {
     if (!std::exchange(on.active, true)) active_.push_back(&on);
   }
 
-  void ask_for_ack(link& on) {
+  [[gnu::noinline]] void ask_for_ack(link& on) {
     on.wants_ack = true;
     activate(on);
   }
@@ -210,7 +210,7 @@ class outbox {
     return true;
   }
 
-  bool seal(link& to) {
+  [[gnu::noinline]] bool seal(link& to) {
     to.closing = to.undelivered != 0;
     if (to.closing) return false;
     wire::header head = header_for(to);

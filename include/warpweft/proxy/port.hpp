@@ -76,7 +76,7 @@ class port {
   /// Whether the provider took an operation. If not, it is tried again later, unless the link has broken.
   bool took(fabric::posted outcome, link* on) {
     if (outcome == fabric::posted::failed) [[unlikely]] {
-      report(on, endpoint_->last_error());
+      report_post(on);
     }
     return outcome == fabric::posted::yes;
   }
@@ -115,6 +115,8 @@ class port {
 
  private:
   static constexpr std::size_t line = 64;
+
+  [[gnu::cold, gnu::noinline]] void report_post(link* on) const { report(on, endpoint_->last_error()); }
 
   platform::mapping memory_;
   std::size_t carved_ = 0;

@@ -50,7 +50,7 @@ class stripes {
   /// With no `sides`, everything stays on the home rail.
   explicit stripes(std::vector<side_ring*> sides) : sides_(std::move(sides)) {}
 
-  [[nodiscard]] bool splits(std::uint64_t bytes) const { return bytes >= least_bytes && !sides_.empty(); }
+  [[nodiscard]] std::uint64_t longest_whole() const { return sides_.empty() ? UINT64_MAX : least_bytes - 1; }
 
   /// An even share for each rail, in whole pages.
   [[nodiscard]] std::uint64_t share_of(std::uint64_t bytes) const { return (bytes / (sides_.size() + 1) | 4095U) + 1; }

@@ -14,9 +14,9 @@
 
 namespace warpweft::inline WARPWEFT_ABI::detail::proxy {
 
-/// A descriptor, with what it names looked up.
+/// A descriptor, with what it names looked up. Rare paths take it by value, so that the others keep it in registers.
 struct task {
-  const descriptor& item;
+  descriptor item;
   std::uint64_t position;
   link& to;
   const window_route& window;
@@ -32,55 +32,42 @@ struct task {
 class transfers {
  public:
   transfers(port& owner, outbox& out, std::vector<side_ring*> sides)
-      : port_(owner), out_(out), ledger_(owner), stripes_(std::move(sides)) {}
+      : port_(owner),
+        out_(out),
+        ledger_(owner),
+        stripes_(std::move(sides)),
+        longest_whole_(std::min<std::uint64_t>(owner.plan.piece_bytes, stripes_.longest_whole())) {}
 
   ledger& open() { return ledger_; }
   stripes& striped() { return stripes_; }
 
-  /// A `put_value` to memory that only the peer's NIC can reach.
-  bool write_value(const task& work) {
+  /// A record, or a write if only the peer's NIC can reach the memory.
+  bool put_value(const task& work) {
+    const unsigned bytes = work.item.modifier();
+    if (work.part.on_host != 0) {
+      return out_.append(work.to, work.record(wire::kind::value, bytes - 1, work.item.value())) != nullptr;
+    }
     pending* entry = ledger_.next(purpose::write, work.to, work.position);
     if (entry == nullptr || !past_fence(work.to)) return false;
     wire::write(entry->buffer, work.item.value());
-    if (!out_.write(work.to, rma(work, entry->buffer, port_.buffer_descriptor(), work.item.modifier(), entry), true)) {
-      return false;
-    }
+    if (!out_.write(work.to, rma(work, 0, entry->buffer, port_.buffer_descriptor(), bytes, entry), true)) return false;
     ledger_.commit();
     return true;
   }
 
-  /// A put or a get.
+  /// A put or a get. Most are one write.
   bool move(const task& work) {
     const window_route* local = local_side(work.item);
     if (local == nullptr) return false;
     const std::uint64_t bytes = work.item.bytes();
-    const bool by_frames = local->on_host && work.part.on_host != 0;
-    const bool by_rma = port_.plan.write && local->registered && work.part.registered != 0;
-    if (!by_frames && !by_rma) [[unlikely]] {
-      return refuse_route(work);
+    if (work.item.what() == command::put && bytes != 0 && bytes <= longest_whole_ && !is_eager(work, *local)) {
+      return by_rma(work, *local) ? past_fence(work.to) && write(work, *local, 0, bytes) : refuse_route(work);
     }
-    const bool eager = by_frames && (!by_rma || bytes <= port_.plan.eager_bytes);
-    if (!eager && !past_fence(work.to)) return false;
-    const bool split = !eager && stripes_.splits(bytes);
-    const std::uint64_t most = eager   ? port_.plan.eager_bytes
-                               : split ? std::min<std::uint64_t>(stripes_.share_of(bytes), port_.plan.piece_bytes)
-                                       : port_.plan.piece_bytes;
-    while (done_ < bytes) {
-      const std::uint64_t piece = std::min(bytes - done_, most);
-      side_ring* side = split ? stripes_.next() : nullptr;
-      const bool moved = side != nullptr ? hand_over(work, *side, piece)
-                         : eager         ? copy(work, *local, piece)
-                                         : move_by_rma(work, *local, piece);
-      if (!moved) return false;
-      if (split) stripes_.pass_turn();
-      done_ += piece;
-    }
-    done_ = 0;
-    return true;
+    return move_in_pieces(work, *local);
   }
 
   /// The operands lie in staging, and the old value replaces the first.
-  bool fetch(const task& work) {
+  [[gnu::noinline]] bool fetch(task work) {
     const window_route* local = local_side(work.item);
     if (local == nullptr) return false;
     std::byte* operands = local->data + work.item.local_offset();
@@ -90,18 +77,47 @@ class transfers {
                    sizeof value);
   }
 
-  /// The provider has done with a write or a read.
-  void complete(pending& entry) {
+  void read_ended(pending& entry) {
     entry.done = true;
-    if (entry.what == purpose::write) {
-      out_.write_ended(*entry.on);
-      return;
-    }
     entry.on->reading -= entry.bytes;
     if (entry.to_device && port_.needs_flush()) entry.ticket = port_.request_flush();
   }
 
  private:
+  [[nodiscard]] bool by_rma(const task& work, const window_route& local) const {
+    return work.part.registered != 0 && local.registered && port_.plan.write;
+  }
+
+  /// Whether it is copied into frames.
+  [[nodiscard]] bool is_eager(const task& work, const window_route& local) const {
+    return work.part.on_host != 0 && local.on_host &&
+           (work.item.bytes() <= port_.plan.eager_bytes || !by_rma(work, local));
+  }
+
+  [[gnu::noinline]] bool move_in_pieces(task work, const window_route& local) {
+    const std::uint64_t bytes = work.item.bytes();
+    const bool eager = is_eager(work, local);
+    if (!eager && !by_rma(work, local)) return refuse_route(work);
+    if (!eager && !past_fence(work.to)) return false;
+    const bool split = !eager && bytes > stripes_.longest_whole();
+    const std::uint64_t most = eager   ? port_.plan.eager_bytes
+                               : split ? std::min<std::uint64_t>(stripes_.share_of(bytes), port_.plan.piece_bytes)
+                                       : port_.plan.piece_bytes;
+    while (done_ < bytes) {
+      const std::uint64_t piece = std::min(bytes - done_, most);
+      side_ring* side = split ? stripes_.next() : nullptr;
+      const bool moved = side != nullptr                    ? hand_over(work, *side, piece)
+                         : eager                            ? copy(work, local, piece)
+                         : work.item.what() == command::put ? write(work, local, done_, piece)
+                                                            : read(work, local, piece);
+      if (!moved) return false;
+      if (split) stripes_.pass_turn();
+      done_ += piece;
+    }
+    done_ = 0;
+    return true;
+  }
+
   /// The NIC places RMA and the proxy places records, so RMA could overtake anything from before a fence.
   bool past_fence(link& to) { return to.out.has_landed(to.fence_mark) || out_.confirm(to, to.fence_mark); }
 
@@ -110,12 +126,16 @@ class transfers {
     if (local != nullptr && local->holds(item.local_offset(), item.bytes())) [[likely]] {
       return local;
     }
-    port_.control.fail(status::out_of_bounds, text("a transfer on rank %d names local window %u, which was released",
-                                                   port_.rank, item.local_window()));
+    refuse_window(item.local_window());
     return nullptr;
   }
 
-  [[gnu::cold]] bool refuse_route(const task& work) const {
+  [[gnu::cold, gnu::noinline]] void refuse_window(std::uint32_t window) const {
+    port_.control.fail(status::out_of_bounds,
+                       text("a transfer on rank %d names local window %u, which was released", port_.rank, window));
+  }
+
+  [[gnu::cold, gnu::noinline]] bool refuse_route(task work) const {
     port_.control.fail(status::unsupported,
                        text("put_async or get_async on rank %d: local window %u is in device memory, which provider %s "
                             "cannot reach, and window %u on rank %d is not mapped; use put or get, or placement::host",
@@ -124,10 +144,10 @@ class transfers {
     return false;
   }
 
-  fabric::endpoint::transfer rma(const task& work, std::byte* local, void* registration, std::uint64_t bytes,
-                                 pending* entry) const {
+  fabric::endpoint::transfer rma(const task& work, std::uint64_t skip, std::byte* local, void* registration,
+                                 std::uint64_t bytes, pending* entry) const {
     const rma_target& target = work.window.target(port_.rail, work.to.peer);
-    return {work.to.peer, local, registration, bytes, target.address + work.item.offset + done_, target.key, entry};
+    return {work.to.peer, local, registration, bytes, target.address + work.item.offset + skip, target.key, entry};
   }
 
   bool copy(const task& work, const window_route& local, std::uint64_t piece) {
@@ -138,30 +158,35 @@ class transfers {
     return request(work, get_record(work, wire::return_path::in_reply, piece), {}, data, piece);
   }
 
-  bool move_by_rma(const task& work, const window_route& local, std::uint64_t piece) {
-    const bool put = work.item.what() == command::put;
-    const std::uint64_t offset = work.item.local_offset() + done_;
-    if (!put && !port_.plan.read) {
-      const rma_target& own = local.own[port_.rail];
-      const auto path = local.on_host ? wire::return_path::write_to_host : wire::return_path::write_to_device;
-      return request(work, get_record(work, path, piece), {own.address + offset, own.key}, nullptr, piece);
-    }
-    pending* entry = ledger_.next(put ? purpose::write : purpose::read, work.to, work.position);
+  bool write(const task& work, const window_route& local, std::uint64_t skip, std::uint64_t piece) {
+    pending* entry = ledger_.next(purpose::write, work.to, work.position);
     if (entry == nullptr) return false;
-    const fabric::endpoint::transfer what = rma(work, local.data + offset, local.descriptors[port_.rail], piece, entry);
-    if (!(put ? out_.write(work.to, what, work.part.on_host == 0) : read(*entry, what, !local.on_host))) return false;
+    std::byte* source = local.data + work.item.local_offset() + skip;
+    if (!out_.write(work.to, rma(work, skip, source, local.descriptors[port_.rail], piece, entry),
+                    work.part.on_host == 0)) {
+      return false;
+    }
     ledger_.commit();
     return true;
   }
 
-  bool read(pending& entry, const fabric::endpoint::transfer& what, bool to_device) {
-    link& from = *entry.on;
-    if (from.broken || from.reading + what.bytes > wire::write_window) return false;
+  bool read(const task& work, const window_route& local, std::uint64_t piece) {
+    const std::uint64_t offset = work.item.local_offset() + done_;
+    if (!port_.plan.read) {
+      const rma_target& own = local.own[port_.rail];
+      const auto path = local.on_host ? wire::return_path::write_to_host : wire::return_path::write_to_device;
+      return request(work, get_record(work, path, piece), {own.address + offset, own.key}, nullptr, piece);
+    }
+    link& from = work.to;
+    pending* entry = ledger_.next(purpose::read, from, work.position);
+    if (entry == nullptr || from.broken || from.reading + piece > wire::write_window) return false;
+    const auto what = rma(work, done_, local.data + offset, local.descriptors[port_.rail], piece, entry);
     if (!port_.took(port_.endpoint().read(what, true), &from)) return false;
     ++port_.count.reads_posted;
-    entry.bytes = what.bytes;
-    entry.to_device = to_device;
-    from.reading += what.bytes;
+    entry->bytes = piece;
+    entry->to_device = !local.on_host;
+    from.reading += piece;
+    ledger_.commit();
     return true;
   }
 
@@ -200,7 +225,8 @@ class transfers {
   outbox& out_;
   ledger ledger_;
   stripes stripes_;
-  std::uint64_t done_ = 0;  // bytes of the current descriptor
+  std::uint64_t longest_whole_;  // that goes as one piece
+  std::uint64_t done_ = 0;       // bytes of the current descriptor
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::proxy
