@@ -28,6 +28,9 @@ refuses "mpirun, with a libpmix that cannot be loaded" "cannot join" \
 refuses "mpirun, with a rank that never joins" "start-up timed out" \
   "${mpirun[@]}" -n 2 env WARPWEFT_TIMEOUT=500ms "$census" : -n 1 sleep 20
 
+say "Collectives against Open MPI, which the quick tests skip until it is installed"
+ctest --test-dir "$1" --output-on-failure --no-tests=error -R 'against Open MPI'
+
 say "Building with <warpweft/mpi.hpp>"
 mpicxx.openmpi -std=c++20 -DCENSUS_MPI -DOMPI_SKIP_MPICXX -I"$root/include" "$root/tests/launchers/census.cpp" \
   -lfabric -pthread -o "$scratch/census"
