@@ -86,7 +86,9 @@ WW_SCENARIO("counts on either side of each power of two move whole", "[data]", .
 }
 
 WW_SCENARIO("a large prime count moves whole", "[data]", .ranks = {2}) {
-  const std::size_t prime = scaled(100) >= 50 ? 1'299'709 : 300'007;  // the first is more than all the staging slots
+  constexpr std::size_t past_all_staging = 2'750'159;
+  static_assert(past_all_staging > ww::detail::staging_bytes);
+  const std::size_t prime = scaled(100) >= 50 ? past_all_staging : 300'007;
   const kit k(world, prime + 64);
   std::size_t turn = 0;
   for (const way how : {way::put, way::put_async, way::put_signal, way::put_signal_async, way::get, way::get_async}) {
@@ -147,15 +149,16 @@ WW_SCENARIO("a source can be overwritten once put or flush_local returns", "[dat
 }
 
 WW_SCENARIO("put_strided writes its runs and not the gaps", "[data]", .ranks = {2}) {
-  const kit k(world, 300'000);
+  constexpr std::size_t slot = ww::detail::largest_staging_slot;
+  const kit k(world, 2 * slot + 30'000);
   const std::array<ww::strided, 7> shapes{{
       {.runs = 1, .run = 33, .dst_stride = 0, .src_stride = 0},
-      {.runs = 40, .run = 1, .dst_stride = 3, .src_stride = 7},         // a column
-      {.runs = 9, .run = 24, .dst_stride = 24, .src_stride = 24},       // contiguous
-      {.runs = 5, .run = 100, .dst_stride = 131, .src_stride = 0},      // one row, repeated
-      {.runs = 6, .run = 257, .dst_stride = 257, .src_stride = 1001},   // packing a tile
-      {.runs = 15, .run = 9001, .dst_stride = 9010, .src_stride = 13},  // more than one staging slot
-      {.runs = 2, .run = 140'001, .dst_stride = 140'100, .src_stride = 150'000},
+      {.runs = 40, .run = 1, .dst_stride = 3, .src_stride = 7},                      // a column
+      {.runs = 9, .run = 24, .dst_stride = 24, .src_stride = 24},                    // contiguous
+      {.runs = 5, .run = 100, .dst_stride = 131, .src_stride = 0},                   // one row, repeated
+      {.runs = 6, .run = 257, .dst_stride = 257, .src_stride = 1001},                // packing a tile
+      {.runs = slot / 9001 + 1, .run = 9001, .dst_stride = 9010, .src_stride = 13},  // more than one staging slot
+      {.runs = 2, .run = slot + 9001, .dst_stride = slot + 9100, .src_stride = slot + 19'000},
   }};
   for (const ww::strided& shape : shapes) {
     const note during(text("%zu runs of %zu", shape.runs, shape.run));

@@ -13,6 +13,7 @@
 #include <functional>
 #include <memory>
 #include <stdexcept>
+#include <thread>
 #include <vector>
 
 #include <warpweft/platform/lanes.hpp>
@@ -216,6 +217,31 @@ TEST_CASE("a waiting kernel holds up no other stream, and keeps retired memory a
   go = true;
   waiting.synchronize();
   CHECK(watch.expired());
+}
+
+TEST_CASE("launches pile up behind a waiting kernel, and each thread that synchronizes sees its own end") {
+  open_cpu();
+  constexpr int launches = 5000;
+  std::atomic<bool> go{false};
+  int ignored = 0;
+  const ww::stream stream;
+  ww::launch(stream, {1}, wait_for, &go, &ignored);
+
+  std::array<int, 4> counts{};
+  std::array<int, 4> seen{};
+  std::atomic<std::size_t> launching{counts.size()};
+  std::vector<std::thread> threads;
+  threads.reserve(counts.size());
+  for (std::size_t i = 0; i < counts.size(); ++i) {
+    threads.emplace_back([&, i] {
+      for (int n = 0; n < launches; ++n) ww::launch(stream, {1}, add_one, &counts.at(i));
+      if (--launching == 0) go = true;
+      stream.synchronize();
+      seen.at(i) = counts.at(i);
+    });
+  }
+  for (std::thread& each : threads) each.join();
+  CHECK(seen == std::array{launches, launches, launches, launches});
 }
 
 TEST_CASE("a stream that is destroyed by an exception ends its kernel's wait") {

@@ -106,7 +106,8 @@ class task_list {
   }
 
  private:
-  mapping pages_{std::size_t{2} << 20U, MAP_PRIVATE};  // enough for a long queue; only those in use are resident
+  // Enough for a long queue, but less than a huge page, so that only what is in use is resident.
+  mapping pages_{std::size_t{1920} << 10U, MAP_PRIVATE};
   std::pmr::monotonic_buffer_resource arena_{pages_.data(), pages_.size(), std::pmr::new_delete_resource()};
   task* first_ = nullptr;
   task* last_ = nullptr;
