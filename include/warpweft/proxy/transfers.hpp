@@ -14,7 +14,7 @@
 
 namespace warpweft::inline WARPWEFT_ABI::detail::proxy {
 
-/// A descriptor, with what it names looked up. Rare paths take it by value, so that the others keep it in registers.
+/// A descriptor, with what it names looked up.
 struct task {
   descriptor item;
   std::uint64_t position;
@@ -67,7 +67,7 @@ class transfers {
   }
 
   /// The operands lie in staging, and the old value replaces the first.
-  [[gnu::noinline]] bool fetch(task work) {
+  [[gnu::noinline]] bool fetch(const task& work) {
     const window_route* local = local_side(work.item);
     if (local == nullptr) return false;
     std::byte* operands = local->data + work.item.local_offset();
@@ -94,7 +94,7 @@ class transfers {
            (work.item.bytes() <= port_.plan.eager_bytes || !by_rma(work, local));
   }
 
-  [[gnu::noinline]] bool move_in_pieces(task work, const window_route& local) {
+  [[gnu::noinline]] bool move_in_pieces(const task& work, const window_route& local) {
     const std::uint64_t bytes = work.item.bytes();
     const bool eager = is_eager(work, local);
     if (!eager && !by_rma(work, local)) return refuse_route(work);
@@ -135,7 +135,7 @@ class transfers {
                        text("a transfer on rank %d names local window %u, which was released", port_.rank, window));
   }
 
-  [[gnu::cold, gnu::noinline]] bool refuse_route(task work) const {
+  [[gnu::cold, gnu::noinline]] bool refuse_route(const task& work) const {
     port_.control.fail(status::unsupported,
                        text("put_async or get_async on rank %d: local window %u is in device memory, which provider %s "
                             "cannot reach, and window %u on rank %d is not mapped; use put or get, or placement::host",
