@@ -31,6 +31,8 @@ warpweft_add_configuration(conformance "TCP, guarded memory" CPU_ONLY LABELS no-
 
 warpweft_add_configuration(conformance "failures and lifetimes, direct" FILTER "[once]" LABELS no-sanitizer)
 warpweft_add_configuration(conformance "failures and lifetimes, TCP" FILTER "[once]${sanitizable}" ENVIRONMENT ${tcp})
+set_tests_properties("conformance: failures and lifetimes, direct" "conformance: failures and lifetimes, TCP"
+  PROPERTIES COST 60)  # they are the longest, so they start first
 
 warpweft_add_configuration(conformance "past 4 GiB, direct" FILTER "[slow]" LABELS slow TIMEOUT 400
   ENVIRONMENT ${processes} WW_TEST_TIME_LIMIT=360)

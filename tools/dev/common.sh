@@ -97,11 +97,14 @@ configure() {
   echo "${options[*]}" >"$tree/options"
 }
 
+# Runs compilers. Huge pages for their heaps save a tenth of their time.
+compiling() { GLIBC_TUNABLES=glibc.malloc.hugetlb=1${GLIBC_TUNABLES:+:$GLIBC_TUNABLES} "$@"; }
+
 # build TREE [TARGET...]
 build() {
   local tree=$trees/$1
   shift
-  flock "$tree/options" cmake --build "$tree" -j "$jobs" ${1:+--target "$@"} >&2
+  compiling flock "$tree/options" cmake --build "$tree" -j "$jobs" ${1:+--target "$@"} >&2
 }
 
 # run_tests TREE [CTEST_OPTION...]. Tests start several ranks each, so few run at once.

@@ -2,7 +2,7 @@
 # ./dev integration [STAGE...]: the checks that are too slow for CI, or download too much.
 source "$(dirname "$0")/common.sh"
 
-stages=(debian conda conan wheel pytorch launchers-slow scale)
+stages=(add_subdirectory pkg-config single-header debian conda conan wheel pytorch launchers-slow scale)
 
 run_pytorch() {
   local prefix
@@ -23,7 +23,7 @@ run_stage() {
       "$root/tools/dev/$1.sh" "$trees/cpu"
       ;;
     *)
-      build_cpu_tree warpweft-run
+      build_cpu_tree warpweft-run warpweft-info warpweft-bench
       "$root/tests/packaging/consume.sh" "$1" "$trees/cpu"
       ;;
   esac

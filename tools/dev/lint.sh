@@ -44,7 +44,7 @@ done
 say "$tidy"
 # shellcheck disable=SC2011  # ls ends each name with a zero byte, and starts the longest files first
 ((${#sources[@]} == 0)) || ls -S --zero "${sources[@]}" |
-  xargs -0 -n 1 -P "$jobs" "$tidy" --quiet -p "$trees/lint" --config-file="$root/.clang-tidy" \
+  compiling xargs -0 -n 1 -P "$jobs" "$tidy" --quiet -p "$trees/lint" --config-file="$root/.clang-tidy" \
     --extra-arg={-Wno-unknown-warning-option,-Wno-c2y-extensions,-Wno-error,"-I$root/tests","-I$root/bench"} 2>&1 |
   { grep -v '^[0-9]* warnings\? generated' || true; } || failed=1
 exit "$failed"

@@ -1,1 +1,1 @@
-warpweft_add_program(warpweft-info SOURCES info.cpp OPTIMIZE -O1)
+warpweft_add_program(warpweft-info SOURCES info.cpp)
