@@ -42,7 +42,7 @@ done
 
 # Headers are checked through the files that include them. Those that CMake does not build borrow a neighbour's flags.
 say "$tidy"
-# shellcheck disable=SC2011  # ls ends each name with a zero byte, and starts the longest files first
+# shellcheck disable=SC2012  # ls ends each name with a zero byte, and starts the longest files first
 ((${#sources[@]} == 0)) || ls -S --zero "${sources[@]}" |
   compiling xargs -0 -n 1 -P "$jobs" "$tidy" --quiet -p "$trees/lint" --config-file="$root/.clang-tidy" \
     --extra-arg={-Wno-unknown-warning-option,-Wno-c2y-extensions,-Wno-error,"-I$root/tests","-I$root/bench"} 2>&1 |
