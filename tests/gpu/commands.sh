@@ -12,10 +12,11 @@ example=$root/examples/hello/hello.cpp
 common=(-std=c++20 "-I$root/include")
 
 plain() {
+  # The trees compile the world's machinery apart, so this is where a GPU's compiler must find nothing to warn of in it.
   if [[ $vendor == cuda ]]; then
-    "$@" "${common[@]}" -arch=sm_90 -x cu "$example" -lfabric
+    "$@" "${common[@]}" --Werror=all-warnings -Xcompiler=-Wall -arch=sm_90 -x cu "$example" -lfabric
   else
-    hipcc "${common[@]}" --offload-arch=gfx90a -x hip "$example" -lfabric
+    hipcc "${common[@]}" -Wall -Werror --offload-arch=gfx90a -x hip "$example" -lfabric
   fi
   local said
   said=$(WARPWEFT_PROVIDER=tcp WARPWEFT_INTERFACE=lo ./a.out 2>&1) || true
