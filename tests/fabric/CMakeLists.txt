@@ -62,10 +62,12 @@ add_conformance("UET full-cq, two rails" ${model}=full-cq ${processes} WARPWEFT_
 add_conformance("UET hmem, two rails" ${model}=hmem ${device} WARPWEFT_INTERFACE=uet0,uet1)
 add_conformance("UET hmem-cq" ${model}=hmem-cq ${device})
 
-# These pass only if the suite finds a wrong byte. A crash or a time-out is not enough.
+# These pass only if the suite finds a wrong byte. A crash or a time-out is not enough. Catch2 wraps the message, which
+# starts with the source's path, so any space in it may be a line break.
+string(REPLACE " " "[ \n]+" wrong_byte "byte [0-9]+ of [0-9]+ is [0-9]+, not")
 function(add_broken_conformance name)
   add_conformance("${name}" FILTER "[order]" ${ARGN})
-  set_tests_properties("conformance: ${name}" PROPERTIES PASS_REGULAR_EXPRESSION "byte [0-9]+ of [0-9]+ is [0-9]+, not")
+  set_tests_properties("conformance: ${name}" PROPERTIES PASS_REGULAR_EXPRESSION "${wrong_byte}")
 endfunction()
 
 add_broken_conformance("UET base fails without ordering" ${model}=base WW_TEST_SKIP_ORDERING=1)
