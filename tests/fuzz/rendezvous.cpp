@@ -42,8 +42,7 @@ void apply(registry& book, const digest_key& key, std::string_view form) {
 
 void check(const node& state) {
   const roster& ranks = state.ranks();
-  require(ranks.those([](fate what) { return what == fate::present; }).size() ==
-          static_cast<std::size_t>(ranks.present()));
+  require(ranks.members().size() == static_cast<std::size_t>(ranks.present()));
   roster copy(size);
   copy.learn(ranks.everything());
   for (int rank = 0; rank < size; ++rank) require(copy.of(rank) == ranks.of(rank) && ranks.of(rank) <= fate::died);

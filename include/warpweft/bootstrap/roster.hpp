@@ -18,6 +18,11 @@ inline bool is_loss(fate what) { return what == fate::refused || what == fate::s
   return detail::name_ranks(std::vector<std::size_t>(ranks.begin(), ranks.end()));
 }
 
+/// True on at most one side of a partition. A tie goes to the side with the lowest rank. Both lists ascend.
+inline bool outvotes(const std::vector<int>& side, const std::vector<int>& rivals) {
+  return side.size() > rivals.size() || (!side.empty() && side.size() == rivals.size() && side[0] < rivals[0]);
+}
+
 class roster {
  public:
   explicit roster(int size) : fates_(static_cast<std::size_t>(size), fate::present), present_(size) {}
@@ -71,14 +76,11 @@ class roster {
     return those([](fate what) { return what == fate::silent || what == fate::refused || what == fate::vanished; });
   }
 
-  /// True on at most one side of a partition. A tie goes to the side with the lowest rank.
-  [[nodiscard]] bool may_carry_on() const {
-    const std::vector<int> others = rivals();
-    if (present_ != static_cast<int>(others.size()) || present_ == 0) return present_ > static_cast<int>(others.size());
-    int lowest = 0;
-    while (of(lowest) != fate::present) ++lowest;
-    return lowest < others.front();
+  [[nodiscard]] std::vector<int> members() const {
+    return those([](fate what) { return what == fate::present; });
   }
+
+  [[nodiscard]] bool may_carry_on() const { return outvotes(members(), rivals()); }
 
  private:
   [[gnu::cold, gnu::noinline]] static void extend(std::string& runs, int rank, fate what) {

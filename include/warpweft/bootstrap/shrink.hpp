@@ -20,6 +20,13 @@ namespace warpweft::inline WARPWEFT_ABI::detail::control {
               rank);
 }
 
+[[noreturn, gnu::cold]] inline void throw_outvoted(int rank, const std::vector<int>& side,
+                                                   const std::vector<int>& rivals) {
+  throw_error(status::peer_lost,
+              "shrink: rank %d was left out: its side (%s) has no majority, and the other (%s) may be carrying on",
+              rank, name_ranks(side).c_str(), name_ranks(rivals).c_str());
+}
+
 /// Returns the decision. `mine` needs only its ports.
 [[gnu::cold]] inline std::string agree_on_survivors(station& old, vote mine, duration timeout) {
   const time_point deadline = deadline_after(timeout);
@@ -32,7 +39,7 @@ namespace warpweft::inline WARPWEFT_ABI::detail::control {
     if (ranks.of(mine.rank) == fate::left) throw_error(status::aborted, "shrink: rank %d has left the job", mine.rank);
     if (ranks.of(mine.rank) != fate::present) throw_left_out(mine.rank);
 
-    const std::vector<int> members = ranks.those([](fate what) { return what == fate::present; });
+    const std::vector<int> members = ranks.members();
     mine.members = ranks.present();
     mine.members_digest = digest(bytes_of(members[0], members.size()));
     node->votes().count(bytes_of(mine));
@@ -46,9 +53,7 @@ namespace warpweft::inline WARPWEFT_ABI::detail::control {
     }
     outvoted = majority ? time_point::max() : std::min(outvoted, deadline_after(milliseconds(500)));
     if (!majority && steady_clock::now() >= std::min(outvoted, deadline)) {
-      throw_error(status::peer_lost,
-                  "shrink: rank %d was left out: its side (%s) has no majority, and the other (%s) may be carrying on",
-                  mine.rank, name_ranks(members).c_str(), name_ranks(ranks.rivals()).c_str());
+      throw_outvoted(mine.rank, members, ranks.rivals());
     }
     if (steady_clock::now() >= deadline) {
       throw_error(status::timeout, "shrink on rank %d timed out after %g s (WARPWEFT_TIMEOUT): %s did not call it",

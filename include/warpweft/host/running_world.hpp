@@ -98,6 +98,8 @@ class running_world final : public world_core, private control_plane {
     std::shared_ptr<job> previous;
     for (job* current = control_.get();; current = previous.get()) {
       std::shared_ptr<job> next = current->shrink();
+      // A rank that voted and then never joined may have missed the decision in a partition, and carry on elsewhere.
+      // So unless it was seen to die, it counts against the majority.
       std::vector<int> rivals;
       for (const int lost : current->lost_ranks()) {
         left_out.push_back(members[static_cast<std::size_t>(lost)]);
@@ -106,7 +108,7 @@ class running_world final : public world_core, private control_plane {
       }
       std::sort(left_out.begin(), left_out.end());
       std::erase_if(members, [&](int each) { return std::binary_search(left_out.begin(), left_out.end(), each); });
-      insist_on_majority(members, rivals);
+      if (!control::outvotes(members, rivals)) control::throw_outvoted(rank(), members, rivals);
       {
         const std::scoped_lock lock(left_out_mutex_);
         left_out_ = left_out;
@@ -218,15 +220,6 @@ class running_world final : public world_core, private control_plane {
     std::uint64_t channels;
     std::uint64_t team_scratch;
   };
-
-  /// A rank that voted and then never joined may have missed the decision in a partition, and carry on elsewhere.
-  /// So unless it was seen to die, it counts against the majority. Both lists ascend.
-  void insist_on_majority(const std::vector<int>& members, const std::vector<int>& rivals) const {
-    if (rivals.size() < members.size() || (rivals.size() == members.size() && members[0] < rivals[0])) return;
-    throw_error(status::peer_lost,
-                "shrink: rank %d was left out: its side (%s) has no majority, and the other (%s) may be carrying on",
-                rank(), control::name_ranks(members).c_str(), control::name_ranks(rivals).c_str());
-  }
 
   /// While `shrink` holds the job too, it may have to shrink it again.
   void leave(bool unwinding) const {
