@@ -7,12 +7,15 @@ set(shared "[data],[order],[team]")
 set(uet "FI_PROVIDER_PATH=${PROJECT_BINARY_DIR}/providers" WARPWEFT_PROVIDER=uet WARPWEFT_INTERFACE=uet0
   WARPWEFT_FABRIC_JOB_ID=7 WARPWEFT_DIRECT=0 WW_TEST_SCALE=20)
 set(all "${shared},[failure]")
+if(WARPWEFT_SANITIZE)
+  set(few_ranks WW_TEST_MAX_RANKS=5)
+endif()
 
-warpweft_add_configuration(collectives direct FILTER "${all}")
+warpweft_add_configuration(collectives direct FILTER "${all}" ENVIRONMENT ${few_ranks})
 warpweft_add_configuration(collectives TCP FILTER "${shared},[failure]~[once]"
-  ENVIRONMENT WW_TEST_RANKS=processes WARPWEFT_DIRECT=0)
-warpweft_add_configuration(collectives "mixed lanes and routes" FILTER "${shared}" CPU_ONLY
-  ENVIRONMENT WW_TEST_MIX=1 WW_TEST_SCALE=10 WW_TEST_MAX_RANKS=5 WW_TEST_RING_SLOTS=4)
+  ENVIRONMENT WW_TEST_RANKS=processes WARPWEFT_DIRECT=0 ${few_ranks})
+warpweft_add_configuration(collectives "mixed lanes and routes, two rails" FILTER "${shared}" CPU_ONLY
+  ENVIRONMENT WW_TEST_MIX=1 WW_TEST_SCALE=10 WW_TEST_MAX_RANKS=5 WW_TEST_RING_SLOTS=4 WARPWEFT_INTERFACE=lo,lo)
 warpweft_add_configuration(collectives "guarded memory" FILTER "${shared}" CPU_ONLY
   ENVIRONMENT WW_TEST_RANKS=processes WARPWEFT_DIRECT=0 WARPWEFT_CPU_MEMORY=guarded WW_TEST_SCALE=5 WW_TEST_MAX_RANKS=3
   LABELS no-sanitizer)

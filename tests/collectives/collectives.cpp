@@ -1,4 +1,5 @@
 // Every scenario of the collectives. They are one translation unit, so that the kernels are compiled once.
+#include "barriers.hpp"
 #include "data.hpp"
 #include "failures.hpp"
 #include "launched.hpp"

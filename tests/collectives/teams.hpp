@@ -1,4 +1,4 @@
-// Splits, channels, barriers, sends and replays.
+// Splits, channels, sends and replays.
 #pragma once
 
 #include "trials.hpp"
@@ -81,36 +81,6 @@ WW_SCENARIO("the same launch arguments give a new answer each time", "[order]", 
   }
   world.synchronize(stream);
   EXPECT_EQ(suite::download(state), {static_cast<float>(rounds), static_cast<float>((2 * rounds) + 1), 0});
-}
-
-template <class T>
-WARPWEFT_KERNEL void put_then_meet(ww::team_view team, ww::window_view<T> cells, int rounds, int* wrong) {
-  const auto block = ww::this_block();
-  for (int round = 1; round <= rounds; ++round) {
-    if (round % team.size() == team.rank() && round < 4) dawdle();
-    for (int peer = 0; peer < team.size(); ++peer) {
-      ww::put_value(block, team.world(), cells.remote(peer, static_cast<std::size_t>(team.rank())), round);
-    }
-    if (ww::barrier(block, team) != ww::status::ok) return;
-    for (int peer = block.rank(); peer < team.size(); peer += block.size()) {
-      if (cells.data()[peer] != round) ww::local_fetch_add(wrong, 1);
-    }
-    ww::barrier(block, team);
-  }
-}
-
-WW_SCENARIO("a barrier completes earlier puts", "[order]", .ranks = {5}) {
-  const auto cells = world.allocate<int>(static_cast<std::size_t>(world.size()));
-  const shaped_team tree(world, {.group = 2});
-  const ww::buffer<int> wrong(1);
-  for (const ww::team_view& team : {world.all().view(), tree.team.channel(2)}) {
-    suite::run(world, ww::grid{1}, put_then_meet<int>, team, cells.view(), static_cast<int>(suite::scaled(10)) + 2,
-               wrong.data());
-    ww::stream stream;
-    ww::barrier(stream, team);
-    world.synchronize(stream);
-  }
-  EXPECT_EQ(suite::download(wrong)[0], 0);
 }
 
 WW_SCENARIO("sends from all ranks to one match its receives in order", "[order]", .ranks = {5}) {

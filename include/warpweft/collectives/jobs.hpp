@@ -50,7 +50,7 @@ struct barrier_job {
   WARPWEFT_GLUE status run(const team_handle& team, crew share) const {
     return lead(this_block(), [&] {
       if (const status checked = check_team(team, asked.what); checked != status::ok) return checked;
-      if (const status landed = quiet(this_thread(), team.world); landed != status::ok) return landed;
+      if (const status landed = quiet_for_barrier(access::handle(team.world)); landed != status::ok) return landed;
       const status met =
           meet(courier(team, share, asked.what, signature::make(asked.what, 0, 1, asked.kind)), false).status;
       end_burst(access::handle(team.world));

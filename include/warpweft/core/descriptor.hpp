@@ -16,6 +16,7 @@ enum class command : std::uint8_t {
   atomic_fetch,  // modifier() is an atomic_code; the operands lie in the local window, and the old value replaces them
   fence,
   quiet,
+  quiet_for_barrier,
 };
 
 enum class atomic_kind : std::uint8_t { add, exchange, compare_exchange };

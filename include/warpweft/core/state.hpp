@@ -43,9 +43,10 @@ struct staging_slot_state {
 
 /// How far the proxy has come with a ring. Each is the first position that is not yet so.
 struct ring_progress {
-  std::uint64_t consumed;  // read, so the slot can be written again
-  std::uint64_t finished;  // done with its local memory
-  std::uint64_t quieted;   // complete and visible at its target
+  std::uint64_t consumed;             // read, so the slot can be written again
+  std::uint64_t finished;             // done with its local memory
+  std::uint64_t quieted;              // complete and visible at its target
+  std::uint64_t quieted_for_barrier;  // the same, except perhaps for the collectives' own messages
 };
 
 /// Device memory. Every read-modify-write of the producers happens here, never across PCIe.

@@ -10,11 +10,26 @@
 namespace warpweft::inline WARPWEFT_ABI {
 namespace detail {
 
+/// Whether nothing has entered the ring since the quiet that `seen` records.
+WARPWEFT_DEVICE WARPWEFT_INLINE bool ring_ends_at(const world_handle& world, const std::uint64_t& seen) {
+  // The acquire pairs with the release of the lane that saw the quiet end, and so with the proxy.
+  return platform::load_acquire<scope::system>(&seen) == platform::load<scope::device>(&world.queue().tail);
+}
+
 /// Whether everything that has entered the ring is known to be complete, as it always is on the direct route.
 WARPWEFT_DEVICE WARPWEFT_INLINE bool ring_is_quiet(const world_handle& world) {
-  const channel_state& queue = world.queue();
-  // The acquire pairs with the release of the lane that saw the quiet end, and so with the proxy.
-  return platform::load_acquire<scope::system>(&queue.seen.quieted) == platform::load<scope::device>(&queue.tail);
+  return ring_ends_at(world, world.queue().seen.quieted);
+}
+
+/// Sends a quiet through the ring and waits for the proxy's `stage`, of which `seen` is the device's copy.
+WARPWEFT_DEVICE WARPWEFT_INLINE status await_quiet(const world_handle& world, call during, command which,
+                                                   const std::uint64_t& stage, std::uint64_t& seen) {
+  const result<std::uint64_t> pushed = push(world, during, -1, {descriptor::control(which)});
+  if (pushed.status != status::ok) return pushed.status;
+  if (const status waited = await_proxy(world, during, -1, stage, pushed.value); waited != status::ok) return waited;
+  platform::release<scope::device>();  // pairs with ring_ends_at
+  platform::store<scope::device>(&seen, pushed.value);
+  return status::ok;
 }
 
 /// The leader's part of `quiet`.
@@ -23,15 +38,21 @@ WARPWEFT_DEVICE inline status quiet_channel(const world_handle& world, call duri
   channel_state& queue = world.queue();
   const std::uint64_t detours = platform::load_acquire<scope::device>(&queue.detours);  // pairs with submit's release
   if (!ring_is_quiet(world)) {
-    const result<std::uint64_t> pushed = push(world, during, -1, {descriptor::control(command::quiet)});
-    if (pushed.status != status::ok) return pushed.status;
-    const status waited = await_proxy(world, during, -1, world.progress().quieted, pushed.value);
+    const status waited = await_quiet(world, during, command::quiet, world.progress().quieted, queue.seen.quieted);
     if (waited != status::ok) return waited;
-    platform::release<scope::device>();  // pairs with ring_is_quiet
-    platform::store<scope::device>(&queue.seen.quieted, pushed.value);
   }
   platform::store<scope::device>(&queue.detours_settled, detours);
   return status::ok;
+}
+
+/// The same, but it need not wait for what collectives have sent each other.
+WARPWEFT_DEVICE inline status quiet_for_barrier(const world_handle& world) {
+  if (on_detour(world)) return quiet_channel(world, call::barrier);  // so that signals take the direct route again
+  platform::fence_system();                                          // completes the direct route's stores
+  channel_state& queue = world.queue();
+  std::uint64_t& seen = queue.seen.quieted_for_barrier;
+  if (ring_is_quiet(world) || ring_ends_at(world, seen)) return status::ok;
+  return await_quiet(world, call::barrier, command::quiet_for_barrier, world.progress().quieted_for_barrier, seen);
 }
 
 }  // namespace detail

@@ -96,7 +96,7 @@ class kernel_memory {
   static channel_state first_state(std::uint64_t first) {
     channel_state state{};
     state.tail = first;
-    state.seen = {first, first, first};
+    state.seen = {first, first, first, first};
     for (std::uint64_t bytes = 1; bytes <= largest_staging_slot;) {
       const staging_class size = staging_class_for(bytes);
       state.tickets[size.index] = first;

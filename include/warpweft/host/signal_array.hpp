@@ -2,8 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
-#include <memory>
 #include <utility>
 
 #include <warpweft/core/signal_view.hpp>
@@ -31,14 +29,4 @@ class signal_array {
   detail::window_owner inside_;
 };
 
-namespace detail {
-
-/// (all of `group`)
-inline signal_array allocate_signals(const std::shared_ptr<world_core>& core, const rank_group& group, const char* call,
-                                     std::size_t count) {
-  return owner_access::make<signal_array>(
-      {core, core->make_window(group, call, {window_origin::signals, count, sizeof(std::uint64_t)})});
-}
-
-}  // namespace detail
 }  // namespace warpweft::inline WARPWEFT_ABI

@@ -147,8 +147,14 @@ inline int team_blocks(const settings& config) {
     shape = collective::shape_team(ranks, tuned.hosts.empty() ? hosts : tuned.hosts, parts.handle.rank, terms);
     parts.tables = collective::team_tables(core->device(), shape);
   });
-  parts.scratch = allocate_window<std::byte>(core, parts.group, call, shape.scratch_bytes, {});
-  parts.counters = allocate_signals(core, parts.group, call, shape.counters);
+  parts.scratch = claim<window<std::byte>>(
+      core, parts.group, call,
+      {.origin = window_origin::allocated, .count = shape.scratch_bytes, .element_bytes = 1, .for_team = true});
+  parts.counters = claim<signal_array>(core, parts.group, call,
+                                       {.origin = window_origin::signals,
+                                        .count = shape.counters,
+                                        .element_bytes = sizeof(std::uint64_t),
+                                        .for_team = true});
   parts.members = std::move(shape.members);
 
   team_handle& handle = parts.handle;

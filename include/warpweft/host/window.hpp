@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
 #include <utility>
 
 #include <warpweft/core/window_view.hpp>
@@ -45,15 +44,4 @@ class window {
   detail::window_owner inside_;
 };
 
-namespace detail {
-
-/// (all of `group`)
-template <element T>
-window<T> allocate_window(const std::shared_ptr<world_core>& core, const rank_group& group, const char* call,
-                          std::size_t count, const window_options& options) {
-  return owner_access::make<window<T>>(
-      {core, core->make_window(group, call, {window_origin::allocated, count, sizeof(T), options})});
-}
-
-}  // namespace detail
 }  // namespace warpweft::inline WARPWEFT_ABI

@@ -72,6 +72,7 @@ class window_builder {
     window.number = take_number();
     window.table = pools_.unshared().carve(ranks_ * sizeof(peer_entry));
     window.route.use = wanted.options.atomics ? proxy::window_use::data_and_atomics : proxy::window_use::data;
+    if (wanted.for_team) window.route.awaited_by = proxy::whole_quiet;
     if (wanted.origin == window_origin::attached) return attach(window);
 
     const bool signals = wanted.origin == window_origin::signals;

@@ -20,6 +20,7 @@ struct window_request {
   window_options options{};
   void* data = nullptr;  // to attach
   std::size_t alignment = 1;
+  bool for_team = false;  // only collectives use it
 };
 
 /// The world keeps it.

@@ -58,6 +58,13 @@ struct owner_access {
 
 /// (all of `group`)
 template <class Owner>
+Owner claim(const std::shared_ptr<world_core>& core, const rank_group& group, const char* call,
+            const window_request& request) {
+  return owner_access::make<Owner>({core, core->make_window(group, call, request)});
+}
+
+/// (all of `group`)
+template <class Owner>
   requires requires(Owner& owner) { owner.view(); }
 void release(const std::shared_ptr<world_core>& core, const rank_group& group, Owner&& owner) {
   owner_access::inside(owner).release(core, group);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -53,19 +54,21 @@ class world {
   /// (all) A zeroed window, aligned to 256 bytes. `count` may differ by rank.
   template <element T>
   [[nodiscard]] window<T> allocate(std::size_t count, const window_options& chosen = {}) {
-    return detail::allocate_window<T>(inside_.core(), {}, "allocate", count, chosen);
+    return detail::claim<window<T>>(inside_.core(), {}, "allocate",
+                                    {detail::window_origin::allocated, count, sizeof(T), chosen});
   }
 
   /// (all) A window over memory that the caller owns. Its contents stay. `release` it before that memory is freed.
   template <element T>
   [[nodiscard]] window<T> attach(T* data, std::size_t count, const window_options& chosen = {}) {
     const detail::window_request request{detail::window_origin::attached, count, sizeof(T), chosen, data, alignof(T)};
-    return detail::owner_access::make<window<T>>({inside_.core(), core().make_window({}, "attach", request)});
+    return detail::claim<window<T>>(inside_.core(), {}, "attach", request);
   }
 
   /// (all) Counters that start at 0.
   [[nodiscard]] signal_array allocate_signals(std::size_t count) {
-    return detail::allocate_signals(inside_.core(), {}, "allocate_signals", count);
+    return detail::claim<signal_array>(inside_.core(), {}, "allocate_signals",
+                                       {detail::window_origin::signals, count, sizeof(std::uint64_t)});
   }
 
   /// (all) Waits until no rank can touch it, then frees it. Like a vendor's free, it waits for the kernels that were

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <warpweft/proxy/outbox.hpp>
+#include <warpweft/proxy/quiets.hpp>
 #include <warpweft/proxy/ring_reader.hpp>
 #include <warpweft/proxy/transfers.hpp>
 
@@ -21,8 +22,8 @@ class channel {
         links_(owner.ranks, index),
         out_(owner),
         transfers_(owner, out_, std::move(sides)),
-        quiet_wanted_(position_),
-        quieted_(position_) {}
+        whole_(whole_quiet, source.progress->quieted),
+        for_barrier_(barriers_quiet, source.progress->quieted_for_barrier) {}
 
   static std::size_t buffer_bytes(const strategy& plan) { return outbox::buffer_bytes(plan) + ledger::buffer_bytes; }
 
@@ -42,8 +43,8 @@ class channel {
   bool serve(haste how) {
     const std::uint64_t before = position_;
     out_.pay_debts();
-    if (begin_quiet()) drain();
-    begin_quiet();
+    if (begin_quiets()) drain();
+    begin_quiets();
     out_.send(stalled() ? haste::all_frames : how);
     report();
     return position_ != before;
@@ -53,14 +54,15 @@ class channel {
   /// position that `quieted` will reach.
   std::uint64_t request_quiet(const std::uint64_t* end) {
     const std::uint64_t goal = end != nullptr ? observe(*end) : ring_.end(position_);
-    want_quiet(goal);
+    want(whole_, goal);
     return goal;
   }
 
   /// One without which the channel cannot go on, or null.
   [[nodiscard]] const link* awaited_link() {
     if (const pending* entry = transfers_.open().oldest()) return entry->on;
-    return stalled() || awaited_.empty() ? stalled_on_ : awaited_.back();
+    if (stalled()) return stalled_on_;
+    return whole_.awaited_link() != nullptr ? whole_.awaited_link() : for_barrier_.awaited_link();
   }
 
  private:
@@ -91,8 +93,8 @@ class channel {
       return refuse(item.window(), item.peer());
     }
     link& to = links_[item.peer()];
-    if (to.epoch != epoch_) [[unlikely]] {
-      enter_epoch(to);
+    if (to.epoch != epoch_ || (window->awaited_by & ~to.listed_by) != 0) [[unlikely]] {
+      catch_up(to, *window);
     }
     const bool done = perform({item, position, to, *window, window->parts[peer]});
     if (done) {
@@ -125,19 +127,20 @@ class channel {
   [[gnu::noinline]] bool order(command what, std::uint64_t position) {
     if (!transfers_.striped().settle()) return false;
     if (what == command::fence) {
-      fence_epoch_ = ++epoch_;
+      ++epoch_;
     } else {
-      want_quiet(position + 1);
+      want(what == command::quiet ? whole_ : for_barrier_, position + 1);
     }
     return true;
   }
 
-  /// A fence, and the start of a quiet, begin an epoch. Each link catches up when it is next used, so neither costs
-  /// anything for the peers that it does not concern.
-  [[gnu::noinline]] void enter_epoch(link& to) {
-    if (to.epoch < fence_epoch_ && to.epoch != 0) to.fence_mark = to.mark();
+  /// A link learns of fences and quiets when it is next used, so they cost nothing for the peers that they do not
+  /// concern.
+  [[gnu::noinline]] void catch_up(link& to, const window_route& window) {
+    if (to.epoch != epoch_ && to.epoch != 0) to.fence_mark = to.mark();
     to.epoch = epoch_;
-    if (!std::exchange(to.dirty, true)) dirty_.push_back(&to);
+    whole_.note(to, window);
+    for_barrier_.note(to, window);
   }
 
   [[gnu::cold, gnu::noinline]] bool refuse(std::uint32_t window, int peer) const {
@@ -147,25 +150,17 @@ class channel {
     return false;
   }
 
-  void want_quiet(std::uint64_t goal) {
-    if (reached(quiet_wanted_, goal)) return;
-    quiet_wanted_ = goal;
+  void want(quiets& which, std::uint64_t goal) {
+    which.want(goal);
     settled_ = false;
   }
 
-  /// One round covers every quiet that has been read. False while it waits for the other rails, so that no further
-  /// stripes hold it up.
-  bool begin_quiet() {
-    if (quieting_ || reached(quieted_, quiet_wanted_) || position_ == quieted_) return true;
-    if (!transfers_.striped().settle()) return false;
-    quieting_ = true;
-    quiet_round_ = position_;
-    ++epoch_;
-    awaited_.swap(dirty_);
-    for (link* each : awaited_) {
-      each->dirty = false;
-      each->quiet_mark = each->mark();
-      out_.confirm(*each, each->quiet_mark);
+  /// False while a round waits for the other rails, so that no further stripes hold it up.
+  bool begin_quiets() {
+    for (quiets* each : {&whole_, &for_barrier_}) {
+      if (!each->is_due(position_)) continue;
+      if (!transfers_.striped().settle()) return false;
+      each->begin(position_, out_);
     }
     return true;
   }
@@ -174,14 +169,9 @@ class channel {
     const pending* oldest = transfers_.open().oldest();
     const std::uint64_t finished = oldest == nullptr ? position_ : oldest->position;
     publish(ring_.progress->finished, finished);
-    while (!awaited_.empty() && awaited_.back()->out.has_landed(awaited_.back()->quiet_mark)) awaited_.pop_back();
-    if (quieting_ && awaited_.empty() && reached(finished, quiet_round_)) {
-      quieting_ = false;
-      quieted_ = quiet_round_;
-      publish(ring_.progress->quieted, quieted_);
-    }
-    if (reached(quieted_, quiet_wanted_)) quiet_wanted_ = quieted_;
-    settled_ = oldest == nullptr && !quieting_ && quiet_wanted_ == quieted_;
+    whole_.report(finished);
+    for_barrier_.report(finished);
+    settled_ = oldest == nullptr && whole_.idle() && for_barrier_.idle();
   }
 
   ring ring_;
@@ -192,16 +182,9 @@ class channel {
   outbox out_;
   transfers transfers_;
   link* stalled_on_ = nullptr;
-
-  std::uint64_t epoch_ = 1;
-  std::uint64_t fence_epoch_ = 0;
-
-  std::uint64_t quiet_wanted_;
-  std::uint64_t quieted_;
-  std::uint64_t quiet_round_ = 0;
-  bool quieting_ = false;
-  std::vector<link*> dirty_;    // used since the last round began
-  std::vector<link*> awaited_;  // by this round
+  std::uint64_t epoch_ = 1;  // each fence begins one
+  quiets whole_;
+  quiets for_barrier_;
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::proxy

@@ -36,16 +36,16 @@ struct link {
   bool owes_ack = false;
   bool acking = false;  // a lone acknowledgement is with the provider
   bool active = false;  // it is on the outbox's list
-  bool dirty = false;   // it has been used since the last quiet began
   bool broken = false;  // the provider reported an error
+
+  quiet_kinds listed_by = 0;  // whose next round will ask it
 
   std::uint32_t told = wire::first_sequence;  // the last acknowledgement sent
   std::uint32_t buffers = 0;                  // of the channel's frames
   std::uint32_t answering = 0;                // writes in flight for the peer's gets
   std::uint64_t fence_mark = 0;               // RMA waits until this has landed
-  std::uint64_t quiet_mark = 0;
-  std::uint32_t undelivered = 0;  // writes that await their delivery completion
-  std::uint64_t reading = 0;      // bytes in reads that have not completed
+  std::uint32_t undelivered = 0;              // writes that await their delivery completion
+  std::uint64_t reading = 0;                  // bytes in reads that have not completed
 
   std::vector<answer> answers;  // owed to the peer, from `first_answer` on
   std::size_t first_answer = 0;

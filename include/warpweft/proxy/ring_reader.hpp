@@ -21,7 +21,7 @@ struct ring {
   /// Empties it, with `first` as the next position: each slot gets the tag of the lap before.
   void reset(std::uint64_t first) const {
     for (std::uint64_t position = first - size(); position != first; ++position) write(position, {});
-    *progress = {first, first, first};
+    *progress = {first, first, first, first};
   }
 
   void write(std::uint64_t position, const descriptor& item) const {

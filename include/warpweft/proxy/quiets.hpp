@@ -1,0 +1,74 @@
+// The quiets of one channel, in rounds. A round asks each link that has been used since the last for an
+// acknowledgement, and covers every quiet that had been read when it began.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include <warpweft/proxy/outbox.hpp>
+#include <warpweft/proxy/ring_reader.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::proxy {
+
+class quiets {
+ public:
+  /// `stage` is where kernels read how far the rounds have come.
+  quiets(quiet_kinds kind, std::uint64_t& stage) : stage_(stage), wanted_(stage), ended_(stage), kind_(kind) {}
+
+  /// `to` carries an operation on `window`.
+  void note(link& to, const window_route& window) {
+    if ((window.awaited_by & ~to.listed_by & kind_) == 0) return;
+    used_.push_back({&to, 0});
+    to.listed_by |= kind_;
+  }
+
+  void want(std::uint64_t goal) {
+    if (!reached(wanted_, goal)) wanted_ = goal;
+  }
+
+  [[nodiscard]] bool idle() const { return !running_ && reached(ended_, wanted_); }
+
+  /// Whether to `begin`, with the ring read up to `position`.
+  [[nodiscard]] bool is_due(std::uint64_t position) const { return !running_ && !idle() && position != ended_; }
+
+  void begin(std::uint64_t position, outbox& out) {
+    running_ = true;
+    round_ = position;
+    awaited_.swap(used_);
+    for (debt& each : awaited_) {
+      each.on->listed_by &= ~kind_;
+      each.mark = each.on->mark();
+      out.confirm(*each.on, each.mark);
+    }
+  }
+
+  /// The ring's operations have done with their local memory up to `finished`.
+  void report(std::uint64_t finished) {
+    if (!running_) return;
+    while (!awaited_.empty() && awaited_.back().on->out.has_landed(awaited_.back().mark)) awaited_.pop_back();
+    if (!awaited_.empty() || !reached(finished, round_)) return;
+    running_ = false;
+    ended_ = round_;
+    publish(stage_, ended_);
+  }
+
+  /// One that the round waits for, or null.
+  [[nodiscard]] const link* awaited_link() const { return awaited_.empty() ? nullptr : awaited_.back().on; }
+
+ private:
+  struct debt {
+    link* on;
+    std::uint64_t mark;
+  };
+
+  std::uint64_t& stage_;
+  std::uint64_t wanted_;
+  std::uint64_t ended_;
+  std::uint64_t round_ = 0;
+  std::vector<debt> used_;     // since the last round began
+  std::vector<debt> awaited_;  // by this round
+  quiet_kinds kind_;
+  bool running_ = false;
+};
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::proxy
