@@ -2,14 +2,28 @@
 # ./dev check [STAGE...]: everything that CI runs.
 source "$(dirname "$0")/common.sh"
 
-stages=(test slow lint tsan asan fuzz cuda hip libfabric verbs launchers chaos)
+stages=(test slow lint tsan asan fuzz libfabric verbs launchers chaos hip cuda)
+scripts=$root/tools/dev
+
+# The other stages often leave a core idle, while they install, link or wait out a time-out. The longest build takes
+# that time and no other. If it fails, its own stage will fail again and say why.
+build_cuda_when_idle() {
+  need_test_tools
+  trap 'for job in $(jobs -rp); do kill -- "-$job"; done' EXIT
+  {
+    flock 9
+    set -m # a process group, which the trap can end whole
+    chrt --idle 0 "$scripts/cross.sh" cuda all </dev/null &>/dev/null &
+    set +m
+  } 9>"$trees/cuda.lock"
+}
 
 run_stage() {
-  local scripts=$root/tools/dev
   case $1 in
     test | lint | fuzz) "$scripts/$1.sh" ;;
     tsan | asan) "$scripts/sanitize.sh" "$1" ;;
-    cuda | hip) "$scripts/cross.sh" "$1" ;;
+    hip) "$scripts/cross.sh" hip ;;
+    cuda) flock "$trees/cuda.lock" "$scripts/cross.sh" cuda ;;
     *)
       build_cpu_tree
       case $1 in
@@ -21,4 +35,6 @@ run_stage() {
   esac
 }
 
+mkdir -p "$trees"
+if (($# == 0)) || [[ " ${*:2} " == *" cuda "* ]]; then build_cuda_when_idle; fi
 run_stages "$@"
