@@ -75,6 +75,7 @@ WW_SCENARIO("all_to_all_v takes any counts, and an overflow touches nothing", "[
   for (const ww::team_view& team : {world.all().view(), hosts.team.view()}) {
     trade(world, team, [](int, int) { return std::size_t{0}; }, false);
     trade(world, team, [](int from, int to) { return std::size_t{from == 1 || to == 1 ? 0U : 9U}; }, false);
+    trade(world, team, [](int from, int to) { return std::size_t{from < to ? 9U : 0U}; }, true);
     trade(world, team, skewed, false, world.size() - 1);
     trade(world, team, skewed, false);
     trade(world, team, skewed, true, 0);

@@ -134,7 +134,10 @@ class exchange {
 
     piece found;
     std::uint64_t step = lesser(team.least_piece, channel.slot_bytes);
-    found.pieces = bytes != 0 || parts.counts == nullptr ? 1 : 0;  // an empty message still compares signatures
+    // An empty message still compares signatures. Against data that comes the other way it returns credits, for which
+    // the peer's next call would otherwise wait.
+    const bool paired = parts.counts == nullptr || (!guest && (sending ? received_ : sent_).counts[rank] != 0);
+    found.pieces = bytes != 0 || paired ? 1 : 0;
     if (bytes > step) {
       const std::uint64_t even = whole_granules(bytes / channel.stripes);
       if (even > step) step = lesser(even, channel.slot_bytes);
@@ -144,7 +147,7 @@ class exchange {
     const std::uint32_t stripe = post_.stripe_of(guest ? pair : index);
     found.due = index < found.pieces && post_.owns(stripe);
     if (!found.due) return found;
-    found.offset = start_of(rank, sending) + (index * step);
+    if (bytes != 0) found.offset = start_of(rank, sending) + (index * step);
     found.bytes = static_cast<std::uint32_t>(lesser(step, bytes - (index * step)));
     if (guest) {
       found.way = post_.guest_port(rank, stripe, index);
