@@ -2,6 +2,6 @@
 #include "endpoints.hpp"
 #include "info.hpp"
 #include "nics.hpp"
+#include "provider_faults.hpp"
 #include "rails.hpp"
-#include "stale_wakeup.hpp"
 #include "uet.hpp"

@@ -127,7 +127,9 @@ class endpoint {
     if (count < 0) return count == -FI_EAGAIN ? 0 : read_error(count, out[0]);
     for (std::size_t i = 0; i < static_cast<std::size_t>(count); ++i) {
       const fi_cq_data_entry& entry = entries_[i];
-      const bool arrival = (entry.flags & FI_REMOTE_WRITE) != 0;
+      // The shm provider of libfabric 2.1 leaves out FI_REMOTE_WRITE.
+      const bool arrival = (entry.flags & FI_REMOTE_WRITE) != 0 ||
+                           (entry.op_context == nullptr && (entry.flags & FI_REMOTE_CQ_DATA) != 0);
       out[i] = {arrival ? nullptr : static_cast<context*>(entry.op_context), arrival,
                 static_cast<std::uint32_t>(entry.data), entry.len, 0};
     }
