@@ -64,7 +64,7 @@ contenders transfer_field(const request& asked, session& on, const workload& loa
 
 void measure_idle(session& on, const seat& place, report& out) {
   for (const auto& [kind, bytes, repeats] :
-       {std::tuple{work::put, 1U << 20U, 1024U}, {work::put_value, 8U, 1U << 22U}}) {
+       {std::tuple{work::put, 1U << 20U, 1024U}, std::tuple{work::put_value, 8U, 1U << 22U}}) {
     transfers(on, {kind, bytes, on.world.rank(), on.world.size()}, 1).run(repeats, {});
   }
   on.largest(0);

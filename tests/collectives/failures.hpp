@@ -29,7 +29,8 @@ inline void expect_failure(const ww::detail::team_tuning& shape, const misuse& c
 
 WW_SCENARIO("ranks that disagree get a mismatch that names both sides", "[failure]", .ranks = {3}) {
   constexpr ww::status mismatch = ww::status::mismatch;
-  for (const ww::detail::team_tuning& shape : {ww::detail::team_tuning{}, {.hosts = {0, 0, 1}}}) {
+  const std::vector<ww::detail::team_tuning> flat_and_deep{{}, {.hosts = {0, 0, 1}}};
+  for (const ww::detail::team_tuning& shape : flat_and_deep) {
     expect_failure(shape,
                    [](auto& on, auto team, auto* data, bool odd) {
                      all_reduce(on, team, data, data, odd ? 1 << 20 : 0, ww::sum{});

@@ -9,7 +9,7 @@ target_include_directories(mixed_kernel PRIVATE ..)
 find_program(WARPWEFT_HOST_COMPILER NAMES g++ c++ REQUIRED)
 set(host_compiler "${WARPWEFT_HOST_COMPILER}")
 if(WARPWEFT_BACKEND STREQUAL "cuda")
-  list(TRANSFORM CUDAToolkit_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE runtime_headers)
+  list(TRANSFORM CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES PREPEND -isystem OUTPUT_VARIABLE runtime_headers)
   list(APPEND host_compiler ${runtime_headers})
 else()
   list(APPEND host_compiler "-idirafter${WARPWEFT_HIP_INCLUDE_DIR}")
@@ -36,19 +36,22 @@ add_mixed_program(mixed_host_first mixed_main.o $<TARGET_OBJECTS:mixed_kernel>)
 add_mixed_program(mixed_kernel_first $<TARGET_OBJECTS:mixed_kernel> mixed_main.o)
 
 # The rest needs no GPU, and `./dev gpu` leaves it out by its label.
-set(probes -std=c++20 "-I${PROJECT_SOURCE_DIR}/include" -MD -MF probes.d "${CMAKE_CURRENT_SOURCE_DIR}/probes.cpp")
+file(GLOB_RECURSE headers "${PROJECT_SOURCE_DIR}/include/*.hpp")  # Clang 21 writes no depfile for device code
+set(probes -std=c++20 "-I${PROJECT_SOURCE_DIR}/include" "${CMAKE_CURRENT_SOURCE_DIR}/probes.cpp")
 if(WARPWEFT_BACKEND STREQUAL "cuda")
   set(compiler "${CMAKE_CUDA_COMPILER}")
+  file(REAL_PATH "${compiler}" tools)
+  cmake_path(GET tools PARENT_PATH tools)
   set(registers probes.registers)
   set(filter "~[amd]")
-  add_custom_command(OUTPUT probes.s ${registers} DEPENDS probes.cpp DEPFILE probes.d VERBATIM
+  add_custom_command(OUTPUT probes.s ${registers} DEPENDS probes.cpp ${headers} VERBATIM
     COMMAND ${compiler} -arch=sm_90 --ptx -x cu ${probes} -o probes.s
-    COMMAND "${CUDAToolkit_BIN_DIR}/ptxas" -arch=sm_90 --verbose probes.s -o probes.cubin 2> ${registers})
+    COMMAND "${tools}/ptxas" -arch=sm_90 --verbose probes.s -o probes.cubin 2> ${registers})
   warpweft_add_test(host_side_test HOST_SOURCES host_side_test.cpp OPTIMIZE -O0 LABELS compiled)
 else()
   separate_arguments(compiler UNIX_COMMAND "'${CMAKE_CXX_COMPILER}' ${CMAKE_CXX_FLAGS}")
   set(registers probes.s)
-  add_custom_command(OUTPUT probes.s DEPENDS probes.cpp DEPFILE probes.d VERBATIM
+  add_custom_command(OUTPUT probes.s DEPENDS probes.cpp ${headers} VERBATIM
     COMMAND ${compiler} --offload-arch=gfx942 --cuda-device-only -O2 -S -x hip ${probes} -o probes.s)
 endif()
 

@@ -5,6 +5,10 @@
 
 #include "gpu/mixed.hpp"
 
+#if defined(__noinline__)
+#error "the vendor's macro would break <chrono> and <format> of GCC 13 and later"
+#endif
+
 int main() try {
   warpweft::world world;
   const auto window = world.allocate<int>(1);

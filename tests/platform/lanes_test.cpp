@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
@@ -208,9 +207,8 @@ TEST_CASE("a group's copy is exact at every alignment, and spares its neighbours
   std::vector<std::uint8_t> source(4099 + 15);  // the longest copy ends with it, so AddressSanitizer sees a stray read
   for (std::size_t i = 0; i < source.size(); ++i) source[i] = static_cast<std::uint8_t>(i % 251);
 
-  std::vector<std::size_t> lengths(82);
-  std::iota(lengths.begin(), lengths.end(), 0);
-  lengths.insert(lengths.end(), {255, 256, 257, 4099});
+  std::vector<std::size_t> lengths{255, 256, 257, 4099};
+  for (std::size_t bytes = 0; bytes < 82; ++bytes) lengths.push_back(bytes);
   std::vector<copy_case> cases;
   std::size_t end = 0;
   for (const std::size_t bytes : lengths) {

@@ -35,7 +35,7 @@ hip_toolchain() {
   if [[ -x $rocm/bin/hipcc ]]; then
     PATH=$rocm/bin:$PATH
   else
-    need_packages hipcc libamdhip64-dev rocm-device-libs
+    need_packages hipcc libamdhip64-dev # hipcc brings the device libraries, whose package has no fixed name
     have hipcc || skip "there is no hipcc"
     local bitcode
     bitcode=$(dpkg -L rocm-device-libs 2>/dev/null | grep '/ocml\.bc$') || true

@@ -8,6 +8,10 @@
 
 #include <warpweft/platform/gpu/declarations.hpp>
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#error "warpweft needs sm_70 or later: pass -arch=sm_90, or your GPU's, or set CMAKE_CUDA_ARCHITECTURES"
+#endif
+
 // One instruction with the scope `S`. PTX is a string, so only the preprocessor can put it together.
 #define WARPWEFT_PTX(before, after, ...)           \
   if constexpr (S == scope::system) {              \

@@ -5,8 +5,14 @@
 #define __HIP_PLATFORM_AMD__ 1  // hipcc defines it, and other compilers do not
 #endif
 
-#include <dlfcn.h>
+// For other compilers HIP defines this name away, but from GCC 13 on the standard library uses it as an attribute.
+#pragma push_macro("__noinline__")
 #include <hip/hip_runtime_api.h>
+#if !defined(__HIP__)
+#pragma pop_macro("__noinline__")
+#endif
+
+#include <dlfcn.h>
 #include <hip/hip_version.h>
 
 #include <cstddef>
