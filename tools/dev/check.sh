@@ -9,7 +9,7 @@ scripts=$root/tools/dev
 # that time and no other. If it fails, its own stage will fail again and say why.
 build_cuda_when_idle() {
   need_test_tools
-  trap 'for job in $(jobs -rp); do kill -- "-$job"; done' EXIT
+  trap '[[ -z $(jobs -rp) ]] || kill %%' EXIT
   {
     flock 9
     set -m # a process group, which the trap can end whole
