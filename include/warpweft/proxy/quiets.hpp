@@ -13,7 +13,8 @@ namespace warpweft::inline WARPWEFT_ABI::detail::proxy {
 class quiets {
  public:
   /// `stage` is where kernels read how far the rounds have come.
-  quiets(quiet_kinds kind, std::uint64_t& stage) : stage_(stage), wanted_(stage), ended_(stage), kind_(kind) {}
+  quiets(quiet_kinds kind, std::uint64_t& stage)
+      : stage_(stage), wanted_(stage), ended_(stage), round_(stage), kind_(kind) {}
 
   /// `to` carries an operation on `window`.
   void note(link& to, const window_route& window) {
@@ -26,13 +27,12 @@ class quiets {
     if (!reached(wanted_, goal)) wanted_ = goal;
   }
 
-  [[nodiscard]] bool idle() const { return !running_ && reached(ended_, wanted_); }
+  [[nodiscard]] bool idle() const { return !running() && reached(ended_, wanted_); }
 
   /// Whether to `begin`, with the ring read up to `position`.
-  [[nodiscard]] bool is_due(std::uint64_t position) const { return !running_ && !idle() && position != ended_; }
+  [[nodiscard]] bool is_due(std::uint64_t position) const { return !running() && !idle() && position != ended_; }
 
   void begin(std::uint64_t position, outbox& out) {
-    running_ = true;
     round_ = position;
     awaited_.swap(used_);
     for (debt& each : awaited_) {
@@ -44,10 +44,9 @@ class quiets {
 
   /// The ring's operations have done with their local memory up to `finished`.
   void report(std::uint64_t finished) {
-    if (!running_) return;
+    if (!running()) return;
     while (!awaited_.empty() && awaited_.back().on->out.has_landed(awaited_.back().mark)) awaited_.pop_back();
     if (!awaited_.empty() || !reached(finished, round_)) return;
-    running_ = false;
     ended_ = round_;
     publish(stage_, ended_);
   }
@@ -61,14 +60,15 @@ class quiets {
     std::uint64_t mark;
   };
 
+  [[nodiscard]] bool running() const { return round_ != ended_; }
+
   std::uint64_t& stage_;
   std::uint64_t wanted_;
   std::uint64_t ended_;
-  std::uint64_t round_ = 0;
+  std::uint64_t round_;        // where the last round began, which is past `ended_` while it runs
   std::vector<debt> used_;     // since the last round began
   std::vector<debt> awaited_;  // by this round
   quiet_kinds kind_;
-  bool running_ = false;
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::proxy
