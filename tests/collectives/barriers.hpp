@@ -39,11 +39,9 @@ WW_SCENARIO("a barrier completes earlier puts", "[order]", .ranks = {5}) {
   EXPECT_EQ(suite::download(wrong)[0], 0);
 }
 
-inline void over_the_network(suite::setup& made, int /*rank*/) { made.options.direct = false; }
-
 // The barrier's own messages never reach rank 2, so only its quiet can hold it up.
 WW_SCENARIO("a barrier waits for what was sent to a rank outside its team", "[order]", .ranks = {3},
-            .adjust = over_the_network) {
+            .adjust = suite::network_route) {
   constexpr std::size_t count = 100'000;
   const auto cells = world.allocate<int>(count, {.atomics = true});
   const auto arrived = world.allocate_signals(1);
@@ -77,7 +75,7 @@ WW_SCENARIO("a barrier waits for what was sent to a rank outside its team", "[or
 }
 
 WW_SCENARIO("a barrier does not wait for the messages of the barrier before it", "[order]", .ranks = {3},
-            .adjust = over_the_network) {
+            .adjust = suite::network_route) {
   constexpr std::uint64_t rounds = 10;
   ww::stream stream;
   const auto before = ww::detail::counters(world);

@@ -106,10 +106,6 @@ inline void pass_round(ww::world& world) {
   s.run();
 }
 
-/// The route that `adjust` chooses, whatever the configuration.
-inline void direct_route(setup& made, int /*rank*/) { made.options.direct = true; }
-inline void network_route(setup& made, int /*rank*/) { made.options.direct = false; }
-
 /// Where a kernel notes the line of its first expectation that did not hold.
 struct verdict {
   std::uint32_t* words;  // failures, line

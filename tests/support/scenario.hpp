@@ -27,6 +27,10 @@ struct setup {
   ww::detail::tuning tuning;
 };
 
+/// The route that `adjust` chooses, whatever the configuration.
+inline void direct_route(setup& made, int /*rank*/) { made.options.direct = true; }
+inline void network_route(setup& made, int /*rank*/) { made.options.direct = false; }
+
 struct plan {
   std::vector<int> ranks{2};  ///< It runs once with each of these sizes.
   /// It gets a world that it may break or move from. Otherwise it shares one, and must leave it healthy.
