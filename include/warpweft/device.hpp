@@ -7,11 +7,15 @@
 #include <warpweft/core/window_view.hpp>
 #include <warpweft/core/world_view.hpp>
 #include <warpweft/device/atomic.hpp>
+#include <warpweft/device/copy.hpp>
+#include <warpweft/device/fail.hpp>
 #include <warpweft/device/get.hpp>
 #include <warpweft/device/grid_sync.hpp>
+#include <warpweft/device/locate.hpp>
 #include <warpweft/device/ordering.hpp>
 #include <warpweft/device/put.hpp>
 #include <warpweft/device/put_strided.hpp>
 #include <warpweft/device/signal.hpp>
 #include <warpweft/device/wait.hpp>
+#include <warpweft/device/wait_for.hpp>
 #include <warpweft/platform/lanes.hpp>

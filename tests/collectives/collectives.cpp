@@ -3,5 +3,7 @@
 #include "data.hpp"
 #include "failures.hpp"
 #include "launched.hpp"
+#include "notes.hpp"
 #include "teams.hpp"
 #include "uneven.hpp"
+#include "windows.hpp"

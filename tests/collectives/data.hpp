@@ -188,7 +188,7 @@ WARPWEFT_KERNEL void count_up(T* data, std::size_t count, T first, std::size_t* 
 }
 
 WW_SCENARIO("a gibibyte is reduced, and more than four are sent, through bounded scratch", "[slow]", .ranks = {2}) {
-  EXPECT(ww::detail::access::handle(world.all().view()).scratch.size() <= std::size_t{32} << 20U);
+  EXPECT(ww::detail::team_access::handle(world.all()).scratch.as_bytes().size() <= std::size_t{32} << 20U);
   constexpr std::size_t longest = (std::size_t{1} << 32U) + 4099;
   constexpr std::size_t gibibyte = std::size_t{1} << 30U;
   const ww::buffer<std::uint8_t> data(longest);

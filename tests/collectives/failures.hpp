@@ -62,7 +62,7 @@ WW_SCENARIO("ranks that disagree get a mismatch that names both sides", "[failur
                    if (odd) send(on, team, data, 5, 1);
                    if (team.rank() == 1) recv(on, team, data, 6, 2);
                  },
-                 mismatch, {"rank 1 called send/recv(count 6", "rank 2 called send/recv(count 5"});
+                 mismatch, {"rank 1 called recv(count 6, type uint8, from 2)", "rank 2 called send/recv(count 5"});
 }
 
 WW_SCENARIO("a collective's bad argument is named", "[failure]", .ranks = {2}) {

@@ -14,7 +14,7 @@ namespace {
 
 namespace ww = warpweft;
 using namespace ww::detail::collective;
-using ww::detail::call;
+using ww::operation;
 
 constexpr std::size_t default_scratch = std::size_t{32} << 20U;
 
@@ -36,9 +36,9 @@ struct traffic {
 };
 
 /// What a rank sends in a sweep. No message may outgrow its slot.
-traffic sent_in(const team_shape& shape, call what, std::size_t count) {
+traffic sent_in(const team_shape& shape, operation what, std::size_t count) {
   const team_plan& team = shape.plan;
-  const bool reduces = what != call::broadcast && what != call::all_gather;
+  const bool reduces = what != operation::broadcast && what != operation::all_gather;
   const auto op = reduces ? ww::detail::operator_kind::sum : ww::detail::operator_kind::none;
   const course way = plan_course(team, shape.channels[0], make_request<float>(what, nullptr, nullptr, count, 0, op),
                                  reduces ? sizeof(float) : 1);
@@ -104,12 +104,12 @@ TEST_CASE("131,072 ranks need bounded scratch, a few words each, and logarithmic
       barrier_messages += greets(group, pass < team.levels, group.index, to) ? 1 : 0;
   }
   CHECK(barrier_messages == (5 * 7) + 3);
-  CHECK(sent_in(shape, call::all_reduce, 2).steps == team.levels);
-  CHECK(sent_in(shape, call::broadcast, 2).steps <= team.levels);
-  CHECK(sent_in(shape, call::all_gather, 1).steps <= 2 * team.levels);
+  CHECK(sent_in(shape, operation::all_reduce, 2).steps == team.levels);
+  CHECK(sent_in(shape, operation::broadcast, 2).steps <= team.levels);
+  CHECK(sent_in(shape, operation::all_gather, 1).steps <= 2 * team.levels);
 
   constexpr std::size_t count = std::size_t{1} << 24U;
-  CHECK(static_cast<double>(sent_in(shape, call::all_reduce, count).elements) <= 2.02 * count);
+  CHECK(static_cast<double>(sent_in(shape, operation::all_reduce, count).elements) <= 2.02 * count);
 }
 
 TEST_CASE("links are mutual when hosts are uneven") {
@@ -137,12 +137,13 @@ TEST_CASE("links are mutual when hosts are uneven") {
 
 TEST_CASE("a small message takes one step within a group, and a large one moves the least it can") {
   const team_shape shape = shape_for(8, 8, 0);
-  for (const call what : {call::all_reduce, call::broadcast, call::all_gather, call::reduce_scatter}) {
+  for (const operation what :
+       {operation::all_reduce, operation::broadcast, operation::all_gather, operation::reduce_scatter}) {
     CHECK(sent_in(shape, what, 16).steps == 1);
   }
   constexpr std::size_t count = std::size_t{1} << 24U;
-  CHECK(sent_in(shape, call::all_reduce, count).elements == 2 * count / 8 * 7);
-  CHECK(sent_in(shape, call::reduce_scatter, count / 8).elements == count / 8 * 7);
+  CHECK(sent_in(shape, operation::all_reduce, count).elements == 2 * count / 8 * 7);
+  CHECK(sent_in(shape, operation::reduce_scatter, count / 8).elements == count / 8 * 7);
 }
 
 TEST_CASE("credits survive the wrap of both halves of a counter") {

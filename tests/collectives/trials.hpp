@@ -12,14 +12,15 @@
 
 namespace trials {
 
-using ww::detail::call;
+using ww::operation;
 
-inline constexpr call kinds[] = {call::all_reduce, call::reduce,     call::reduce_scatter, call::broadcast,
-                                 call::all_gather, call::all_to_all, call::send_recv};
+inline constexpr operation kinds[] = {operation::all_reduce, operation::reduce,     operation::reduce_scatter,
+                                      operation::broadcast,  operation::all_gather, operation::all_to_all,
+                                      operation::send_recv};
 
 /// `root` is also the distance of a `send_recv`. The skews are in elements.
 struct trial {
-  call what = call::all_reduce;
+  operation what = operation::all_reduce;
   std::size_t count = 1;
   int root = 0;
   bool in_place = false;
@@ -74,18 +75,20 @@ struct maps {
   static type finish(total all) { return all; }
 };
 
-#define WW_RUN_TRIAL(who, team, t, base, op)                                                                           \
-  switch ((t).what) {                                                                                                  \
-    case call::all_reduce: ww::all_reduce(who, team, (base) + (t).in, (base) + (t).out, (t).count, op); break;         \
-    case call::reduce: ww::reduce(who, team, (base) + (t).in, (base) + (t).out, (t).count, op, (t).root); break;       \
-    case call::reduce_scatter: ww::reduce_scatter(who, team, (base) + (t).in, (base) + (t).out, (t).count, op); break; \
-    case call::broadcast: ww::broadcast(who, team, (base) + (t).in, (t).count, (t).root); break;                       \
-    case call::all_gather: ww::all_gather(who, team, (base) + (t).in, (base) + (t).out, (t).count); break;             \
-    case call::all_to_all: ww::all_to_all(who, team, (base) + (t).in, (base) + (t).out, (t).count); break;             \
-    default:                                                                                                           \
-      ww::send_recv(who, team, (base) + (t).in, (base) + (t).out, (t).count,                                           \
-                    ((team).rank() + (t).root) % (team).size(),                                                        \
-                    ((team).rank() + (team).size() - (t).root) % (team).size());                                       \
+#define WW_RUN_TRIAL(who, team, t, base, op)                                                                          \
+  switch ((t).what) {                                                                                                 \
+    case operation::all_reduce: ww::all_reduce(who, team, (base) + (t).in, (base) + (t).out, (t).count, op); break;   \
+    case operation::reduce: ww::reduce(who, team, (base) + (t).in, (base) + (t).out, (t).count, op, (t).root); break; \
+    case operation::reduce_scatter:                                                                                   \
+      ww::reduce_scatter(who, team, (base) + (t).in, (base) + (t).out, (t).count, op);                                \
+      break;                                                                                                          \
+    case operation::broadcast: ww::broadcast(who, team, (base) + (t).in, (t).count, (t).root); break;                 \
+    case operation::all_gather: ww::all_gather(who, team, (base) + (t).in, (base) + (t).out, (t).count); break;       \
+    case operation::all_to_all: ww::all_to_all(who, team, (base) + (t).in, (base) + (t).out, (t).count); break;       \
+    default:                                                                                                          \
+      ww::send_recv(who, team, (base) + (t).in, (base) + (t).out, (t).count,                                          \
+                    ((team).rank() + (t).root) % (team).size(),                                                       \
+                    ((team).rank() + (team).size() - (t).root) % (team).size());                                      \
   }
 
 /// Keeps the calling block busy for about a millisecond.
@@ -115,6 +118,25 @@ struct setting {
   bool on_stream = true;
   bool in_window = false;
   std::vector<int> order{};  // the ranks as a reduction takes them; empty for rank order
+  bool opts_out = false;     // it makes the window with the others, but keeps its buffers in plain memory
+};
+
+/// (all of the world, if it is in a window) Device memory of the kind that a `setting` asks for.
+template <class T>
+class storage {
+ public:
+  storage(ww::world& world, const setting& how, const std::vector<T>& contents)
+      : shared_(how.in_window ? world.allocate<T>(how.opts_out ? 0 : contents.size()) : ww::window<T>()),
+        plain_(shared_.size() == 0 ? contents.size() : 0) {
+    suite::copy_bytes(data(), contents.data(), contents.size() * sizeof(T));
+  }
+
+  [[nodiscard]] T* data() const { return shared_.size() != 0 ? shared_.data() : plain_.data(); }
+  [[nodiscard]] std::size_t size() const { return shared_.size() + plain_.size(); }
+
+ private:
+  ww::window<T> shared_;
+  ww::buffer<T> plain_;
 };
 
 template <class Flavour>
@@ -135,13 +157,11 @@ class batch {
 
   /// (all of the world, if it is in a window)
   void run(ww::world& world) {
-    ww::buffer<T> plain(how_.in_window ? 0 : before_.size());
-    ww::window<T> shared = how_.in_window ? world.allocate<T>(before_.size()) : ww::window<T>();
-    T* base = how_.in_window ? shared.data() : plain.data();
+    const storage<T> memory(world, how_, before_);
+    T* base = memory.data();
     const ww::buffer<trial> list = suite::upload(list_);
     std::vector<T> after(before_.size());
     ww::stream stream;
-    ww::copy(stream, base, before_.data(), before_.size());
     if constexpr (has_block_form) {
       if (!how_.on_stream)
         ww::launch(stream, ww::grid{1}, run_in_block<Flavour>, team_, list.data(), list.size(), base);
@@ -153,18 +173,17 @@ class batch {
     ww::copy(stream, after.data(), base, after.size());
     world.synchronize(stream);
     compare(after);
-    if (how_.in_window) world.release(std::move(shared));
   }
 
  private:
   static constexpr std::size_t guard = 32;
   static constexpr bool has_block_form = std::is_same_v<Flavour, bytes>;  // each costs seconds to compile for a GPU
 
-  [[nodiscard]] std::size_t rows(const trial& t, call wide) const {
-    return t.what == wide || t.what == call::all_to_all ? static_cast<std::size_t>(team_.size()) : 1;
+  [[nodiscard]] std::size_t rows(const trial& t, operation wide) const {
+    return t.what == wide || t.what == operation::all_to_all ? static_cast<std::size_t>(team_.size()) : 1;
   }
-  [[nodiscard]] std::size_t in_count(const trial& t) const { return t.count * rows(t, call::reduce_scatter); }
-  [[nodiscard]] std::size_t out_count(const trial& t) const { return t.count * rows(t, call::all_gather); }
+  [[nodiscard]] std::size_t in_count(const trial& t) const { return t.count * rows(t, operation::reduce_scatter); }
+  [[nodiscard]] std::size_t out_count(const trial& t) const { return t.count * rows(t, operation::all_gather); }
   static T input(std::size_t trial, int rank, std::size_t at) { return Flavour::make(noise(trial, rank, at)); }
 
   std::size_t take(std::size_t count, std::size_t skew) {
@@ -176,11 +195,11 @@ class batch {
   void place(trial& t) {
     t.in = t.out = take(std::max(in_count(t), out_count(t)), t.in_skew);
     const std::size_t own = t.count * static_cast<std::size_t>(team_.rank());
-    if (!t.in_place && t.what != call::broadcast) {
+    if (!t.in_place && t.what != operation::broadcast) {
       t.out = take(out_count(t), t.out_skew);
-    } else if (t.what == call::all_gather) {
+    } else if (t.what == operation::all_gather) {
       t.in += own;
-    } else if (t.what == call::reduce_scatter) {
+    } else if (t.what == operation::reduce_scatter) {
       t.out += own;
     }
   }
@@ -189,15 +208,15 @@ class batch {
     const trial& t = list_[index];
     const std::size_t own = t.count * static_cast<std::size_t>(team_.rank());
     switch (t.what) {
-      case call::broadcast: return input(index, t.root, at);
-      case call::all_gather: return input(index, static_cast<int>(at / t.count), at % t.count);
-      case call::all_to_all: return input(index, static_cast<int>(at / t.count), own + (at % t.count));
-      case call::send_recv: return input(index, (team_.rank() + team_.size() - t.root) % team_.size(), at);
+      case operation::broadcast: return input(index, t.root, at);
+      case operation::all_gather: return input(index, static_cast<int>(at / t.count), at % t.count);
+      case operation::all_to_all: return input(index, static_cast<int>(at / t.count), own + (at % t.count));
+      case operation::send_recv: return input(index, (team_.rank() + team_.size() - t.root) % team_.size(), at);
       default: break;
     }
     typename Flavour::total total{};
     for (const int rank : how_.order) {
-      total = Flavour::add(total, input(index, rank, at + (t.what == call::reduce_scatter ? own : 0)));
+      total = Flavour::add(total, input(index, rank, at + (t.what == operation::reduce_scatter ? own : 0)));
     }
     return Flavour::finish(total);
   }
@@ -205,7 +224,7 @@ class batch {
   void compare(const std::vector<T>& after) const {
     std::vector<T> wanted = before_;
     for (std::size_t i = 0; i < list_.size(); ++i) {
-      if (list_[i].what == call::reduce && list_[i].root != team_.rank()) continue;
+      if (list_[i].what == operation::reduce && list_[i].root != team_.rank()) continue;
       for (std::size_t at = 0; at < out_count(list_[i]); ++at) wanted[list_[i].out + at] = output(i, at);
     }
     const auto* got = reinterpret_cast<const char*>(after.data());
@@ -216,7 +235,7 @@ class batch {
     while (i + 1 < list_.size() && std::min(list_[i + 1].in, list_[i + 1].out) * sizeof(T) <= at) ++i;
     const trial& t = list_[i];
     suite::fail(suite::text("trial %zu, %s of %zu x %zu bytes, root %d%s%s%s: wrong at element %td of the output", i,
-                            name_of(t.what), t.count, sizeof(T), t.root, t.in_place ? ", in place" : "",
+                            to_string(t.what), t.count, sizeof(T), t.root, t.in_place ? ", in place" : "",
                             how_.in_window ? ", in a window" : "", how_.on_stream ? ", on a stream" : "",
                             static_cast<std::ptrdiff_t>((at / sizeof(T)) - t.out)));
   }
@@ -232,7 +251,7 @@ class batch {
 inline std::vector<trial> every_kind(int ranks, const std::vector<std::size_t>& counts, std::size_t turn = 0) {
   std::vector<trial> list;
   for (const std::size_t count : counts) {
-    for (const call what : kinds) {
+    for (const operation what : kinds) {
       const std::uint32_t dice = noise(turn, 0, list.size());
       const bool aligned = dice % 4 == 0;
       list.push_back({.what = what,

@@ -20,7 +20,7 @@ WARPWEFT_KERNEL void trade_in_block(ww::team_view team, const T* in, const std::
 /// `count(from, to)` elements go between two ranks. With `spaced`, the parts lie in reverse order with gaps. The
 /// capacity is just enough, but one too few on `short_rank`.
 inline void trade(ww::world& world, ww::team_view team, const std::function<std::size_t(int, int)>& count, bool spaced,
-                  int short_rank = -1) {
+                  int short_rank = -1, const setting& how = {}) {
   constexpr std::uint32_t untouched = 0xdeadbeef;
   const int me = team.rank();
   const auto ranks = static_cast<std::size_t>(team.size());
@@ -42,8 +42,8 @@ inline void trade(ww::world& world, ww::team_view team, const std::function<std:
   const std::vector<std::uint32_t> before(wanted.size(), untouched);
   if (me == short_rank) --capacity;
 
-  const auto source = suite::upload(in);
-  const auto target = suite::upload(before);
+  const storage source(world, how, in);
+  const storage target(world, how, before);
   const auto counts = suite::upload(send_counts);
   const auto from = suite::upload(send_offsets);
   const auto to = suite::upload(recv_offsets);
@@ -78,7 +78,8 @@ WW_SCENARIO("all_to_all_v takes any counts, and an overflow touches nothing", "[
     trade(world, team, [](int from, int to) { return std::size_t{from < to ? 9U : 0U}; }, true);
     trade(world, team, skewed, false, world.size() - 1);
     trade(world, team, skewed, false);
-    trade(world, team, skewed, true, 0);
+    trade(world, team, skewed, true, 0, {.in_window = true});
+    trade(world, team, skewed, false, -1, {.in_window = true});
     trade(world, team, skewed, true);
   }
 }

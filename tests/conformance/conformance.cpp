@@ -12,5 +12,6 @@
 #include "order.hpp"
 #include "owners.hpp"
 #include "property.hpp"
+#include "protocols.hpp"
 #include "proxy/scenarios.hpp"
 #include "signals.hpp"

@@ -39,7 +39,7 @@ template <group Who, detail::collective::movable T, class Op>
 WARPWEFT_GLUE status reduce(const Who& who, const team_view& team, const T* in, std::type_identity_t<T>* out,
                             std::size_t count, Op op, int root) {
   using namespace detail::collective;
-  return perform_as(who, team, reduction_job(detail::call::reduce, in, out, count, op, root));
+  return perform_as(who, team, reduction_job(operation::reduce, in, out, count, op, root));
 }
 
 /// As `reduce`, for every rank.
@@ -47,7 +47,7 @@ template <group Who, detail::collective::movable T, class Op>
 WARPWEFT_GLUE status all_reduce(const Who& who, const team_view& team, const T* in, std::type_identity_t<T>* out,
                                 std::size_t count, Op op) {
   using namespace detail::collective;
-  return perform_as(who, team, reduction_job(detail::call::all_reduce, in, out, count, op));
+  return perform_as(who, team, reduction_job(operation::all_reduce, in, out, count, op));
 }
 
 /// `in` has `count` elements for each rank, and `out` gets this rank's, combined. In place: `out == in + rank * count`.
@@ -55,7 +55,7 @@ template <group Who, detail::collective::movable T, class Op>
 WARPWEFT_GLUE status reduce_scatter(const Who& who, const team_view& team, const T* in, std::type_identity_t<T>* out,
                                     std::size_t count, Op op) {
   using namespace detail::collective;
-  return perform_as(who, team, reduction_job(detail::call::reduce_scatter, in, out, count, op));
+  return perform_as(who, team, reduction_job(operation::reduce_scatter, in, out, count, op));
 }
 
 /// `out` gets `count` elements from each rank, in rank order. In place: `in == out + rank * count`.
@@ -70,7 +70,7 @@ template <group Who, detail::collective::movable T>
 WARPWEFT_GLUE status all_to_all(const Who& who, const team_view& team, const T* in, std::type_identity_t<T>* out,
                                 std::size_t count) {
   using namespace detail::collective;
-  return perform_as(who, team, all_to_all_job{make_request(detail::call::all_to_all, in, out, count)});
+  return perform_as(who, team, all_to_all_job{make_request(operation::all_to_all, in, out, count)});
 }
 
 /// As the packed form below, but rank `i`'s part starts at `send_offsets[i]` of `in`, and what comes from it goes to
@@ -81,7 +81,7 @@ WARPWEFT_GLUE status all_to_all_v(const Who& who, const team_view& team, const T
                                   std::size_t* recv_counts, const std::size_t* recv_offsets,
                                   status* outcome = nullptr) {
   using namespace detail::collective;
-  const request asked = make_request(detail::call::all_to_all_v, in, out, capacity);
+  const request asked = make_request(operation::all_to_all_v, in, out, capacity);
   const uneven_parts parts{send_counts, send_offsets, recv_counts, recv_offsets};
   status state = perform_as(who, team, trade_counts_job{asked, parts, outcome, true});
   if (state == status::ok) state = perform_as(who, team, trade_parts_job{asked, parts, outcome});
@@ -103,14 +103,14 @@ WARPWEFT_GLUE status all_to_all_v(const Who& who, const team_view& team, const T
 template <group Who, detail::collective::movable T>
 WARPWEFT_GLUE status send(const Who& who, const team_view& team, const T* data, std::size_t count, int peer) {
   using namespace detail::collective;
-  return perform_as(who, team, pair_job{make_request<T>(detail::call::send, data, nullptr, count), peer, nobody});
+  return perform_as(who, team, pair_job{make_request<T>(operation::send, data, nullptr, count), peer, nobody});
 }
 
 /// Matches `peer`'s next `send` to this rank, which has the same count and type.
 template <group Who, detail::collective::movable T>
 WARPWEFT_GLUE status recv(const Who& who, const team_view& team, T* data, std::size_t count, int peer) {
   using namespace detail::collective;
-  return perform_as(who, team, pair_job{make_request<T>(detail::call::recv, nullptr, data, count), nobody, peer});
+  return perform_as(who, team, pair_job{make_request<T>(operation::recv, nullptr, data, count), nobody, peer});
 }
 
 /// A `send` and a `recv` that proceed together, so a ring of them cannot deadlock. In place: `src == dst`.
@@ -118,7 +118,7 @@ template <group Who, detail::collective::movable T>
 WARPWEFT_GLUE status send_recv(const Who& who, const team_view& team, const T* src, std::type_identity_t<T>* dst,
                                std::size_t count, int to, int from) {
   using namespace detail::collective;
-  return perform_as(who, team, pair_job{make_request(detail::call::send_recv, src, dst, count), to, from});
+  return perform_as(who, team, pair_job{make_request(operation::send_recv, src, dst, count), to, from});
 }
 
 }  // namespace warpweft::inline WARPWEFT_ABI

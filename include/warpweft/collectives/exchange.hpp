@@ -16,12 +16,14 @@ namespace warpweft::inline WARPWEFT_ABI::detail::collective {
 struct partition {
   std::uint64_t unit = 0;  // bytes in a part or, with `counts`, in an element
   std::uint64_t stride = 0;
+  std::uint64_t reach = 0;  // bytes up to the end of the furthest part
   const std::size_t* counts = nullptr;
   const std::size_t* offsets = nullptr;  // null: packed
-  int home = plain_memory;
-};
 
-inline constexpr int nobody = -1;
+  [[nodiscard]] WARPWEFT_DEVICE std::uint64_t bytes(int rank) const {
+    return counts == nullptr ? unit : counts[rank] * unit;
+  }
+};
 
 /// The level at which this rank has a link to `rank`, or -1.
 WARPWEFT_HOST_DEVICE inline int linking_level(const team_plan& team, int rank) {
@@ -41,6 +43,7 @@ class exchange {
 
   /// Gives each rank its part. All lanes call it.
   WARPWEFT_GLUE status with_all() {
+    if (const status prepared = prepare(); prepared != status::ok) return prepared;
     const team_plan& team = post_.plan();
     const auto stripes = static_cast<int>(post_.channel().stripes);
     // First come the groups, level by level. Then, in step `s`, a rank pairs with rank `s - rank` if it is a guest.
@@ -55,10 +58,12 @@ class exchange {
     return post_.settle();
   }
 
-  /// Sends to one rank and receives from another; either may be `nobody`. Neither direction waits for the other, unless
-  /// a piece would be overwritten in place before it has left. All lanes call it.
-  WARPWEFT_GLUE status with_pair(int to, int from) {
-    if (from == post_.team().rank) from = nobody;  // the send is the copy
+  /// Sends to the call's `to` and receives from its `from`; either may be `nobody`. Neither direction waits for the
+  /// other, unless a piece would be overwritten in place before it has left. All lanes call it.
+  WARPWEFT_GLUE status with_pair() {
+    if (const status prepared = prepare(); prepared != status::ok) return prepared;
+    const int to = post_.called().to;
+    const int from = to == post_.team().rank ? nobody : post_.called().from;  // to itself, the send is the copy
     if (const piece first = find_piece(from, false, 0); first.due) {
       if (const status opened = receive(from, first, true, 0); opened != status::ok) return opened;
     }
@@ -70,8 +75,7 @@ class exchange {
       if (!leaving.due && !arriving.due) return post_.settle();
       result<bool> sends{leaving.due, status::ok};
       if (leaving.due && arriving.due && (in_ != out_ || received < sent)) {
-        sends =
-            lead(this_block(), [&] { return post_.await_either(to, leaving.way, arriving.way, sent <= received + 1); });
+        sends = once(this_block(), [&] { return await_either(leaving, arriving, sent <= received + 1); });
       }
       if (sends.status != status::ok) return sends.status;
       const status outcome = sends.value ? send(to, leaving) : receive(from, arriving, false, received);
@@ -95,7 +99,37 @@ class exchange {
     std::uint64_t offset = 0;
     std::uint32_t bytes = 0;
     std::uint64_t pieces = 0;  // in the transfer
+    std::uint64_t lands_at = nowhere;
   };
+
+  /// Finds the buffers' windows, and tells the links. A part that is exchanged in place cannot land there: it would
+  /// overwrite the one that has yet to leave.
+  WARPWEFT_GLUE status prepare() {
+    home_ = post_.home_of(in_, sent_.reach);
+    if (sent_.reach < least_landed && received_.reach < least_landed) return status::ok;
+    if (in_ != out_) landing_ = once(this_block(), [&] { return landing_of(post_, out_, received_.reach); });
+    const intent& called = post_.called();
+    const bool all = called.agreed.what() != operation::send;
+    return once(this_block(), [&] {
+      return give_notices(post_, [&](int rank) {
+        return link_use{(all || rank == called.to) && sent_.bytes(rank) >= least_landed,
+                        (all || rank == called.from) && received_.bytes(rank) >= least_landed, landing_for(rank)};
+      });
+    });
+  }
+
+  [[nodiscard]] WARPWEFT_DEVICE location landing_for(int rank) const {
+    return landing_ ? location{landing_.window, landing_.offset + start_of(rank, false)} : location{};
+  }
+
+  /// The leader waits until it can send or receive, and says whether to send.
+  [[nodiscard]] WARPWEFT_GLUE result<bool> await_either(const piece& leaving, const piece& arriving,
+                                                        bool rather_send) const {
+    const outgoing next{leaving.way, leaving.lands_at != nowhere};
+    const status waited = await_any(post_, awaited::message, arriving.way, &next);
+    const bool can_receive = has_come(post_, awaited::message, arriving.way);
+    return {!can_receive || (rather_send && next.can_go(post_)), waited};
+  }
 
   [[nodiscard]] WARPWEFT_DEVICE int partner(const batch& some, int index, bool sending) const {
     const team_plan& team = post_.plan();
@@ -127,7 +161,7 @@ class exchange {
     const team_plan& team = post_.plan();
     const channel_plan& channel = post_.channel();
     const partition& parts = sending ? sent_ : received_;
-    const std::uint64_t bytes = parts.counts == nullptr ? parts.unit : parts.counts[rank] * parts.unit;
+    const std::uint64_t bytes = parts.bytes(rank);
     const int me = post_.team().rank;
     const int level = linking_level(team, rank);
     const bool guest = level < 0 && rank != me;
@@ -149,6 +183,7 @@ class exchange {
     if (!found.due) return found;
     if (bytes != 0) found.offset = start_of(rank, sending) + (index * step);
     found.bytes = static_cast<std::uint32_t>(lesser(step, bytes - (index * step)));
+    if (bytes >= least_landed) found.lands_at = index * step;
     if (guest) {
       found.way = post_.guest_port(rank, stripe, index);
     } else if (rank != me) {
@@ -197,14 +232,10 @@ class exchange {
     if (rank == post_.team().rank) {
       const std::byte* source = in_ + next.offset;
       std::byte* target = out_ + (start_of(rank, false) + (next.offset - start_of(rank, true)));
-      if (target != source) copy_bytes(this_block(), target, source, next.bytes);
+      warpweft::copy(this_block(), target, source, next.bytes);
       return status::ok;
     }
-    if (next.way.guest_turn >= 0) {
-      const status invited = lead(this_block(), [&] { return post_.await_invitation(rank); });
-      if (invited != status::ok) return invited;
-    }
-    return post_.send(next.way, {in_ + next.offset, next.bytes, sent_.home});
+    return post_.send(next.way, {in_ + next.offset, next.bytes, home_, in_ != out_, next.lands_at});
   }
 
   /// With `opening`, only the first invitations.
@@ -212,11 +243,15 @@ class exchange {
     if (rank == post_.team().rank) return status::ok;
     std::uint64_t invitations = lesser(next.pieces, slots_per_inbox);
     if (!opening) {
-      if (const status got = post_.receive(next.way, out_ + next.offset, next.bytes); got != status::ok) return got;
+      status got = in_ == out_ ? post_.reclaim() : status::ok;  // the NIC may still be reading what it overwrites
+      if (got == status::ok) got = post_.receive(next.way, out_ + next.offset, next.bytes);
+      if (got != status::ok) return got;
       invitations = index + slots_per_inbox < next.pieces ? 1 : 0;
     }
-    if (next.way.guest_turn < 0 || invitations == 0) return status::ok;
-    return lead(this_block(), [&] { return post_.invite(rank, invitations); });
+    if (!next.way.is_guest() || invitations == 0) return status::ok;
+    return once(this_block(), [&] {
+      return invite(post_, next.way, invitations, opening && next.lands_at != nowhere ? landing_for(rank) : location{});
+    });
   }
 
   courier& post_;
@@ -224,6 +259,8 @@ class exchange {
   std::byte* out_;
   const partition& sent_;
   const partition& received_;
+  int home_ = plain_memory;  // of `in_`
+  location landing_;         // of `out_`
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::collective

@@ -19,7 +19,7 @@ concept movable = element<T> || platform::half_float<T>;
 
 /// The arguments that most calls have, with the type erased.
 struct request {
-  call what = call::none;
+  operation what = operation::none;
   number_kind kind = number_kind::opaque;
   operator_kind op = operator_kind::none;
   int root = 0;
@@ -32,7 +32,7 @@ struct request {
 };
 
 template <class T>
-WARPWEFT_HOST_DEVICE request make_request(call what, const T* in, T* out, std::size_t count, int root = 0,
+WARPWEFT_HOST_DEVICE request make_request(operation what, const T* in, T* out, std::size_t count, int root = 0,
                                           operator_kind op = operator_kind::none) {
   return {.what = what,
           .kind = kind_of_number<T>,
@@ -45,16 +45,15 @@ WARPWEFT_HOST_DEVICE request make_request(call what, const T* in, T* out, std::s
 }
 
 struct barrier_job {
-  request asked{call::barrier};
+  request asked{operation::barrier};
 
   WARPWEFT_GLUE status run(const team_handle& team, crew share) const {
-    return lead(this_block(), [&] {
-      if (const status checked = check_team(team, asked.what); checked != status::ok) return checked;
-      if (const status landed = quiet_for_barrier(access::handle(team.world)); landed != status::ok) return landed;
-      const status met =
-          meet(courier(team, share, asked.what, signature::make(asked.what, 0, 1, asked.kind)), false).status;
-      end_burst(access::handle(team.world));
-      return met;
+    return once(this_block(), [&] {
+      if (const status checked = check_team(team); checked != status::ok) return checked;
+      const status landed = quiet(this_thread(), team.world, except_collectives{});
+      if (landed != status::ok) return landed;
+      const status met = meet(courier(team, share, {signature::make(asked.what, 0, 1, asked.kind)}), false).status;
+      return met != status::ok ? met : send_now(this_thread(), team.world);
     });
   }
 };
@@ -70,10 +69,10 @@ WARPWEFT_HOST_DEVICE inline course plan_course(const team_plan& team, const chan
   way.length = reduces ? asked.count : asked.bytes();
   way.widest = team.levels > 1 || !reduces ? partial_bytes : static_cast<std::uint32_t>(asked.size);
   auto shares = static_cast<std::uint32_t>(team.level[0].core);
-  if (asked.what == call::broadcast || asked.what == call::reduce) {
+  if (asked.what == operation::broadcast || asked.what == operation::reduce) {
     way.direction = reduces ? flow::inward : flow::outward;
     way.anchor = team.members[asked.root].place;
-  } else if (asked.what != call::all_reduce) {
+  } else if (asked.what != operation::all_reduce) {
     shares = 1;
     way.by_rows = team.bundles == 1 || asked.bytes() > short_row_bytes;
     if (way.by_rows) {
@@ -87,12 +86,13 @@ WARPWEFT_HOST_DEVICE inline course plan_course(const team_plan& team, const chan
 }
 
 WARPWEFT_STEP status check_sweep(const team_handle& team, const request& asked) {
-  if (const status checked = check_team(team, asked.what); checked != status::ok) return checked;
-  if (const status checked = check_member(team, asked.what, asked.root); checked != status::ok) return checked;
+  if (const status checked = check_team(team); checked != status::ok) return checked;
+  if (const status checked = check_member(team, asked.root); checked != status::ok) return checked;
   const auto ranks = static_cast<unsigned>(team.size);
-  const bool keeps = asked.what != call::reduce || asked.root == team.rank;
-  return check_buffers(team, asked.what, {asked.in, asked.what == call::reduce_scatter ? ranks : 1},
-                       {asked.out, asked.what == call::all_gather ? ranks : (keeps ? 1 : 0)}, asked.count, asked.size);
+  const bool keeps = asked.what != operation::reduce || asked.root == team.rank;
+  return check_buffers(team, {asked.in, asked.what == operation::reduce_scatter ? ranks : 1},
+                       {asked.out, asked.what == operation::all_gather ? ranks : (keeps ? 1 : 0)}, asked.count,
+                       asked.size);
 }
 
 WARPWEFT_DEVICE inline sweep_buffers describe_buffers(const courier& post, const request& asked,
@@ -103,12 +103,15 @@ WARPWEFT_DEVICE inline sweep_buffers describe_buffers(const courier& post, const
                         .element_bytes = reduces ? static_cast<std::uint32_t>(asked.size) : 1,
                         .partial_bytes = partial_bytes,
                         .row = reduces ? asked.count : asked.bytes(),
-                        .gathers = asked.what == call::all_gather,
-                        .scatters = asked.what == call::reduce_scatter,
-                        .keeps_result = asked.what != call::reduce || asked.root == post.team().rank};
+                        .gathers = asked.what == operation::all_gather,
+                        .scatters = asked.what == operation::reduce_scatter,
+                        .keeps_result = asked.what != operation::reduce || asked.root == post.team().rank};
   const std::uint64_t all_rows = asked.bytes() * static_cast<unsigned>(post.team().size);
+  buffers.out_bytes = buffers.gathers ? all_rows : asked.bytes();
+  // In a single group, a reduce-scatter sends nothing that is finished.
+  buffers.lands = asked.bytes() >= least_landed && (!buffers.scatters || post.plan().levels > 1);
   if (reduces) buffers.in_home = post.home_of(asked.in, buffers.scatters ? all_rows : asked.bytes());
-  if (buffers.keeps_result) buffers.out_home = post.home_of(asked.out, buffers.gathers ? all_rows : asked.bytes());
+  if (buffers.keeps_result) buffers.out_home = post.home_of(asked.out, buffers.out_bytes);
   return buffers;
 }
 
@@ -118,10 +121,9 @@ struct sweep_job {
   Folder fold;
 
   WARPWEFT_GLUE status run(const team_handle& team, crew share) const {
-    const status checked = lead(this_block(), [&] { return check_sweep(team, asked); });
+    const status checked = once(this_block(), [&] { return check_sweep(team, asked); });
     if (checked != status::ok) return checked;
-    courier post(team, share, asked.what,
-                 signature::make(asked.what, asked.count, asked.size, asked.kind, asked.op, asked.root));
+    courier post(team, share, {signature::make(asked.what, asked.count, asked.size, asked.kind, asked.op, asked.root)});
     const course way = plan_course(post.plan(), post.channel(), asked, Folder::partial_bytes);
     const sweep_buffers buffers = describe_buffers(post, asked, Folder::partial_bytes);
     return sweep(post, way, buffers).run(fold);
@@ -129,29 +131,29 @@ struct sweep_job {
 };
 
 template <class T, class Op>
-WARPWEFT_HOST_DEVICE auto reduction_job(call what, const T* in, T* out, std::size_t count, const Op& op, int root = 0) {
+WARPWEFT_HOST_DEVICE auto reduction_job(operation what, const T* in, T* out, std::size_t count, const Op& op,
+                                        int root = 0) {
   return sweep_job<folder<T, Op>>{make_request(what, in, out, count, root, kind_of_operator<Op>), folder<T, Op>(op)};
 }
 
 template <class T>
 WARPWEFT_HOST_DEVICE auto broadcast_job(T* data, std::size_t count, int root) {
-  return sweep_job<no_folder>{make_request<T>(call::broadcast, data, data, count, root), {}};
+  return sweep_job<no_folder>{make_request<T>(operation::broadcast, data, data, count, root), {}};
 }
 
 template <class T>
 WARPWEFT_HOST_DEVICE auto all_gather_job(const T* in, T* out, std::size_t count) {
   using merger = folder<std::uint8_t, merge_bytes>;
-  return sweep_job<merger>{make_request(call::all_gather, in, out, count), merger({})};
+  return sweep_job<merger>{make_request(operation::all_gather, in, out, count), merger({})};
 }
 
 /// Gives each rank its part of `in`. On a tree of several levels the ranks meet first, as every collective starts.
 WARPWEFT_GLUE status trade_with_all(courier& post, const std::byte* in, std::byte* out, std::uint64_t part) {
   if (post.plan().levels > 1 && post.owns(0)) {
-    const status met = lead(this_block(), [&] { return meet(post, false).status; });
+    const status met = once(this_block(), [&] { return meet(post, false).status; });
     if (met != status::ok) return met;
   }
-  partition parts{.unit = part, .stride = part};
-  if (in != out) parts.home = post.home_of(in, part * static_cast<unsigned>(post.team().size));
+  const partition parts{.unit = part, .stride = part, .reach = part * static_cast<unsigned>(post.team().size)};
   return exchange(post, in, parts, out, parts).with_all();
 }
 
@@ -160,12 +162,12 @@ struct all_to_all_job {
 
   WARPWEFT_GLUE status run(const team_handle& team, crew share) const {
     const auto ranks = static_cast<unsigned>(team.size);
-    const status checked = lead(this_block(), [&] {
-      if (const status usable = check_team(team, asked.what); usable != status::ok) return usable;
-      return check_buffers(team, asked.what, {asked.in, ranks}, {asked.out, ranks}, asked.count, asked.size);
+    const status checked = once(this_block(), [&] {
+      if (const status usable = check_team(team); usable != status::ok) return usable;
+      return check_buffers(team, {asked.in, ranks}, {asked.out, ranks}, asked.count, asked.size);
     });
     if (checked != status::ok) return checked;
-    courier post(team, share, asked.what, signature::make(asked.what, asked.count, asked.size, asked.kind));
+    courier post(team, share, {signature::make(asked.what, asked.count, asked.size, asked.kind)});
     return trade_with_all(post, asked.in, asked.out, asked.bytes());
   }
 };
@@ -177,30 +179,29 @@ struct pair_job {
   int from;
 
   WARPWEFT_GLUE status run(const team_handle& team, crew share) const {
-    const status checked = lead(this_block(), [&] { return check(team); });
+    const status checked = once(this_block(), [&] { return check(team); });
     if (checked != status::ok) return checked;
     if (asked.in == asked.out && team.plan->levels > 1) {  // a guest's piece would leave and arrive on different blocks
       if (share.block != 0) return status::ok;
       share = {};
     }
-    courier post(team, share, asked.what, signature::make(call::send, asked.count, asked.size, asked.kind));
-    partition parts{.unit = asked.bytes()};
-    if (asked.what != call::recv && asked.in != asked.out) parts.home = post.home_of(asked.in, asked.bytes());
-    return exchange(post, asked.in, parts, asked.out, parts).with_pair(to, from);
+    courier post(team, share, {signature::make(operation::send, asked.count, asked.size, asked.kind), to, from});
+    const partition sent{.unit = asked.bytes(), .reach = to != nobody ? asked.bytes() : 0};
+    const partition received{.unit = asked.bytes(), .reach = from != nobody ? asked.bytes() : 0};
+    return exchange(post, asked.in, sent, asked.out, received).with_pair();
   }
 
   [[nodiscard]] WARPWEFT_DEVICE status check(const team_handle& team) const {
-    const bool sends = asked.what != call::recv;
-    const bool receives = asked.what != call::send;
-    status state = check_team(team, asked.what);
-    if (state == status::ok && sends) state = check_member(team, asked.what, to);
-    if (state == status::ok && receives) state = check_member(team, asked.what, from);
+    const bool sends = asked.what != operation::recv;
+    const bool receives = asked.what != operation::send;
+    status state = check_team(team);
+    if (state == status::ok && sends) state = check_member(team, to);
+    if (state == status::ok && receives) state = check_member(team, from);
     if (state != status::ok) return state;
     if ((to == team.rank) != (from == team.rank)) {
-      return fail_with(access::handle(team.world), {status::invalid_argument, asked.what, problem::lone_self});
+      return refuse(team, "a rank can send to itself only with send_recv, as both `to` and `from`");
     }
-    return check_buffers(team, asked.what, {asked.in, sends ? 1U : 0U}, {asked.out, receives ? 1U : 0U}, asked.count,
-                         asked.size);
+    return check_buffers(team, {asked.in, sends ? 1U : 0U}, {asked.out, receives ? 1U : 0U}, asked.count, asked.size);
   }
 };
 
@@ -208,11 +209,11 @@ struct pair_job {
 template <class Job>
 WARPWEFT_GLUE status perform(const team_view& view, crew share, const Job& job) {
   platform::expect_calls();
-  team_handle team = access::handle(view);
-  world_handle world = access::handle(team.world);
-  world.within = job.asked.what;
-  team.world = access::make<world_view>(world);
-  return job.run(team, share);
+  team_handle team = team_access::handle(view);
+  team.world = team.world.within(job.asked.what);
+  const status outcome = job.run(team, share);
+  if (share.blocks > 1 && outcome == status::ok) leave_call(team, share);
+  return outcome;
 }
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::collective

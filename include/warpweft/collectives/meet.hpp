@@ -1,7 +1,8 @@
 // A barrier in one step for each level of the team's tree.
 //
 // Every collective starts with this pattern: on the first stripe, level by level, each member of a group hears from
-// all the others. So ranks that disagree always read each other's signature, whatever algorithms they chose.
+// all the others. So ranks that disagree read each other's signature, whatever algorithms they chose, unless one
+// waits for a notice first. Their notes then show it.
 #pragma once
 
 #include <cstdint>
@@ -28,17 +29,17 @@ WARPWEFT_GLUE result<bool> meet(const courier& post, bool flag) {
     WARPWEFT_NO_UNROLL
     for (int to = 0; to < group.size; ++to) {
       if (!greets(group, up, group.index, to)) continue;
-      const status sent = post.greet(post.port_to(group, to, 0), flag ? 1 : 0);
+      const status sent = post.greet(post.port_to(group, to, 0), flag);
       if (sent != status::ok) return {flag, sent};
     }
     WARPWEFT_NO_UNROLL
     for (int from = 0; from < group.size; ++from) {
       if (!greets(group, up, from, group.index)) continue;
       const port way = post.port_to(group, from, 0);
-      const result<const header*> heard = post.await_header(way);
+      const result<std::uint64_t> heard = post.await_header(way);
       if (heard.status != status::ok) return {flag, heard.status};
-      flag = flag || heard.value->note != 0;
-      if (const status freed = post.release(way, 0); freed != status::ok) return {flag, freed};
+      flag = flag || heard.value != 0;
+      if (const status freed = post.release(way); freed != status::ok) return {flag, freed};
     }
   }
   return {flag, status::ok};

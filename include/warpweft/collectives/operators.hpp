@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include <warpweft/core/signature.hpp>
+#include <warpweft/collectives/signature.hpp>
 #include <warpweft/platform/half.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI {

@@ -19,6 +19,8 @@ inline constexpr std::uint32_t max_stripes = 16;
 inline constexpr std::uint32_t slots_per_inbox = 2;
 inline constexpr std::uint32_t slot_padding = 256;  // the header's room, which keeps any element aligned
 inline constexpr std::uint32_t max_milestones = 256;
+inline constexpr std::size_t words_per_note = 4;  // see notes.hpp
+inline constexpr std::size_t note_words_per_channel = 1 + (max_stripes * words_per_note);
 
 /// A rank's place in the tree: at each level, which child its ancestor is.
 using path = std::uint64_t;
@@ -52,6 +54,9 @@ struct port_state {
   std::uint32_t credited;    // how much of `received` the peer has been told
   std::uint32_t lent_until;  // the peer reads this rank's memory until it has done with so many messages
   bool lending;
+  std::uint64_t notices_due;    // from the peer, this call's included; see landing.hpp
+  std::uint64_t notices_given;  // kept by the first stripe
+  std::uint64_t guest_landing;  // the note of the notice that was fetched last
 
   [[nodiscard]] WARPWEFT_HOST_DEVICE constexpr std::uint32_t unread(std::uint64_t counter) const {
     return static_cast<std::uint32_t>(counter - received);
@@ -74,9 +79,9 @@ struct port_state {
   }
 };
 
-/// Where a stripe's leader tells its lanes what to fold.
 struct stripe_state {
-  const std::byte* operands[max_group];
+  const std::byte* operands[max_group];  // where the leader tells its lanes what to fold
+  std::uint64_t greatest_token;          // that the block with this number has seen in a note
 };
 
 /// Where some rank's elements start in packed input and output.
@@ -90,12 +95,14 @@ struct channel_plan {
   std::uint32_t slot_bytes;  // of payload
   std::uint32_t lag;         // how many chunks each stage of a sweep trails the stage before it
   std::uint32_t first_counter;
-  std::uint64_t inboxes;  // the offset of the slots in the scratch window: by link, then stripe, then turn
-  std::uint64_t shelves;  // the offset of this rank's own slots: by stripe, then level
-  port_state* ports;      // by link, then stripe
+  std::uint32_t first_notice_counter;  // one for each link
+  std::uint64_t inboxes;               // the offset of the slots in the scratch window: by link, then stripe, then turn
+  std::uint64_t shelves;               // the offset of this rank's own slots: by stripe, then level
+  port_state* ports;                   // by link, then stripe
   stripe_state* lanes;
-  milestone* milestones;  // for all_to_all_v: one for every 2^milestone_shift ranks
-  bool* refused;          // whether the all_to_all_v in progress moves no data
+  milestone* milestones;        // for all_to_all_v: one for every 2^milestone_shift ranks
+  bool* refused;                // whether the all_to_all_v in progress moves no data
+  std::uint32_t* idle_stripes;  // a bit for each whose block has done its part of the call in progress
 
   [[nodiscard]] WARPWEFT_HOST_DEVICE constexpr std::uint64_t slot(std::uint64_t index) const {
     return index * (slot_bytes + slot_padding);
@@ -110,7 +117,9 @@ struct team_plan {
   std::uint32_t links;        // the most that any rank has. The inbox after them takes guests: ranks with no link.
   std::uint32_t least_piece;  // bytes; a pipeline's messages are no shorter
   std::uint32_t first_doorbell;
-  std::uint32_t doorbells;  // for each rank: a counter through which it invites guests, with 8 bits for each channel
+  std::uint32_t doorbells;          // for each rank
+  std::uint64_t* used_invitations;  // one for each doorbell
+  std::uint64_t long_wait;          // milliseconds until a wait compares notes
   std::uint32_t milestone_shift;
   std::uint32_t bundles;    // runs of up to `level[0].core` ranks from one group of the first level
   const int* bundle_ranks;  // -1 where a bundle is short

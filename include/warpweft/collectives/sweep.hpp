@@ -18,12 +18,14 @@ namespace warpweft::inline WARPWEFT_ABI::detail::collective {
 struct sweep_buffers {
   const std::byte* in = nullptr;
   std::byte* out = nullptr;
+  std::uint64_t out_bytes = 0;
   std::uint32_t element_bytes = 1;
   std::uint32_t partial_bytes = 1;
   std::uint64_t row = 0;       // elements in one rank's row, for the all-gather and the reduce-scatter
   bool gathers = false;        // `in` is this rank's row of `out`
   bool scatters = false;       // `out` is this rank's row of the result
   bool keeps_result = true;    // false for a reduction's other ranks than the root
+  bool lands = false;          // every rank gives notices
   int in_home = plain_memory;  // of what the first level sends up
   int out_home = plain_memory;
 };
@@ -36,6 +38,9 @@ class sweep {
   /// All lanes call it.
   template <class Folder>
   WARPWEFT_GLUE status run(const Folder& fold) {
+    if (buffers_.lands) {
+      if (const status given = once(this_block(), [&] { return announce(); }); given != status::ok) return given;
+    }
     const int last = 2 * post_.plan().levels;
     const std::uint64_t lag = way_.chunks == 1 ? 0 : post_.channel().lag;
     WARPWEFT_NO_UNROLL
@@ -61,6 +66,19 @@ class sweep {
     if (stage != 2 * levels) return visit(stage) ? send(stage < levels) : status::ok;
     if (buffers_.scatters && !way_.by_rows) keep_own_row();
     return status::ok;
+  }
+
+  /// A finished element can come at any time: it is made from what this rank has sent, so in place is safe too.
+  WARPWEFT_GLUE status announce() const {
+    const location target = buffers_.keeps_result ? landing_of(post_, buffers_.out, buffers_.out_bytes) : location{};
+    return give_notices(post_, [&](int /*rank*/) { return link_use{true, true, target}; });
+  }
+
+  /// The `parcel::lands_at` of finished elements for `rank`.
+  [[nodiscard]] WARPWEFT_DEVICE std::uint64_t place_at(int rank, const extent& part) const {
+    const std::uint64_t element = part.begin - (buffers_.scatters ? static_cast<unsigned>(rank) * buffers_.row : 0);
+    const bool passed_on = buffers_.scatters && element >= buffers_.row;
+    return buffers_.lands && !passed_on ? element * buffers_.element_bytes : nowhere;
   }
 
   WARPWEFT_DEVICE bool enter(std::uint64_t chunk) {
@@ -93,7 +111,7 @@ class sweep {
     const channel_plan& channel = post_.channel();
     const std::uint32_t index =
         (post_.stripe_of(chunk_) * static_cast<unsigned>(post_.plan().levels)) + static_cast<unsigned>(level);
-    return post_.team().scratch.data() + channel.shelves + channel.slot(index);
+    return post_.scratch().data() + channel.shelves + channel.slot(index);
   }
 
   [[nodiscard]] WARPWEFT_DEVICE std::uint64_t own_row() const {
@@ -140,6 +158,7 @@ class sweep {
         what = operand(part);
       } else if (part.count != 0) {
         what = {result_at(part.begin), part.count * buffers_.element_bytes, keeps() ? buffers_.out_home : plain_memory};
+        what.lands_at = place_at(group.ranks[to], part);
       }
       if (const status sent = post_.send(port_to(to), what); sent != status::ok) return sent;
     }
@@ -169,7 +188,7 @@ class sweep {
     if constexpr (Folder::reduces) {
       if (mine.count != 0) fold(this_block(), task.value);
     }
-    return release_all(mine);
+    return release_all();
   }
 
   /// Waits for every member's contribution to this rank's slice.
@@ -185,7 +204,7 @@ class sweep {
     if (!leg_.top && chunk_ >= post_.channel().stripes) {  // the NIC may still be reading the shelf
       if (const status reclaimed = post_.reclaim(); reclaimed != status::ok) return {task, reclaimed};
     }
-    const status arrived = lead(this_block(), [&] {
+    const status arrived = once(this_block(), [&] {
       WARPWEFT_NO_UNROLL
       for (int from = 0; from < group.size; ++from) {
         result<const std::byte*> payload{own.data, status::ok};
@@ -198,13 +217,12 @@ class sweep {
     return {task, arrived};
   }
 
-  WARPWEFT_GLUE status release_all(const extent& mine) const {
-    const std::uint32_t bytes = mine.count * (level_ == 0 ? buffers_.element_bytes : buffers_.partial_bytes);
-    return lead(this_block(), [&] {
+  WARPWEFT_GLUE status release_all() const {
+    return once(this_block(), [&] {
       status outcome = status::ok;
       WARPWEFT_NO_UNROLL
       for (int from = 0; from < leg_.group->size && outcome == status::ok; ++from) {
-        if (from != leg_.group->index) outcome = post_.release(port_to(from), bytes);
+        if (from != leg_.group->index) outcome = post_.release(port_to(from));
       }
       return outcome;
     });
@@ -221,8 +239,8 @@ class sweep {
         const std::uint64_t column = range.begin + i - own_row();
         buffers_.out[range.begin + i] = column < buffers_.row ? buffers_.in[column] : std::byte{0};
       }
-    } else if (in_bundle() && buffers_.in != buffers_.out + own_row()) {
-      copy_bytes(lanes, buffers_.out + own_row() + range.begin, buffers_.in + range.begin, range.count);
+    } else if (in_bundle()) {
+      warpweft::copy(lanes, buffers_.out + own_row() + range.begin, buffers_.in + range.begin, range.count);
     }
   }
 
@@ -233,7 +251,7 @@ class sweep {
     const std::uint64_t end = lesser(first + way_.step, own_row() + buffers_.row);
     if (begin >= end) return;
     const std::uint64_t size = buffers_.element_bytes;
-    copy_bytes(this_block(), buffers_.out + ((begin - own_row()) * size), result_at(begin), (end - begin) * size);
+    warpweft::copy(this_block(), buffers_.out + ((begin - own_row()) * size), result_at(begin), (end - begin) * size);
   }
 
   courier& post_;

@@ -15,7 +15,8 @@ namespace detail {
 
 struct team_handle {
   world_view world;
-  window_view<std::byte> scratch;
+  window_view<std::uint64_t> scratch;
+  window_view<std::uint64_t> notes;  // with atomics
   signal_array_view counters;
   const collective::team_plan* plan = nullptr;  // null for a rank that joined no team
   const collective::member* members = nullptr;
@@ -24,6 +25,8 @@ struct team_handle {
   int size = 0;
   int blocks = 1;  // the most that a stream's collective launches
 };
+
+struct team_access;
 
 }  // namespace detail
 
@@ -56,12 +59,17 @@ class team_view {
   [[nodiscard]] WARPWEFT_HOST_DEVICE world_view world() const { return handle_.world; }
 
  private:
-  friend detail::access;
+  friend detail::team_access;
   WARPWEFT_HOST_DEVICE explicit team_view(const detail::team_handle& handle) : handle_(handle) {}
 
   detail::team_handle handle_;
 };
 
 static_assert(std::is_trivially_copyable_v<team_view>);
+
+struct detail::team_access {
+  WARPWEFT_HOST_DEVICE static const team_handle& handle(const team_view& view) { return view.handle_; }
+  static team_view view(const team_handle& handle) { return team_view(handle); }
+};
 
 }  // namespace warpweft::inline WARPWEFT_ABI

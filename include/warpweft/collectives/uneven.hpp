@@ -64,23 +64,18 @@ struct trade_counts_job {
     const auto* sent = reinterpret_cast<const std::byte*>(parts.send_counts);
     auto* received = reinterpret_cast<std::byte*>(parts.recv_counts);
     const auto ranks = static_cast<unsigned>(team.size);
-    status state = lead(this_block(), [&] {
-      if (const status usable = check_team(team, asked.what); usable != status::ok) return usable;
-      if (sent != nullptr && sent == received) return refuse(team, problem::overlap, ranks * sizeof(std::size_t));
-      return check_buffers(team, asked.what, {sent, ranks}, {received, ranks}, 1, sizeof(std::size_t));
+    status state = once(this_block(), [&] {
+      if (const status usable = check_team(team); usable != status::ok) return usable;
+      if (sent != nullptr && sent == received) return refuse_overlap(team, ranks * sizeof(std::size_t));
+      return check_buffers(team, {sent, ranks}, {received, ranks}, 1, sizeof(std::size_t));
     });
     if (state == status::ok) {
-      courier post(team, share, asked.what, signature::make(asked.what, 0, asked.size, asked.kind));
+      courier post(team, share, {signature::make(asked.what, 0, asked.size, asked.kind)});
       state = trade_with_all(post, sent, received, sizeof(std::size_t));
-      if (state == status::ok) state = lead(this_block(), [&] { return agree(post); });
+      if (state == status::ok) state = once(this_block(), [&] { return agree(post); });
     }
     if (state != status::ok && outcome != nullptr && this_block().rank() == 0) *outcome = state;
     return state;
-  }
-
-  [[nodiscard]] WARPWEFT_DEVICE status refuse(const team_handle& team, problem why, std::uint64_t number) const {
-    return fail_with(access::handle(team.world),
-                     {status::invalid_argument, asked.what, why, -1, 0, number, asked.size});
   }
 
   [[nodiscard]] WARPWEFT_GLUE status agree(const courier& post) const {
@@ -89,24 +84,25 @@ struct trade_counts_job {
     const bool too_many = ends.received > asked.count || parts_collide(parts, team.size);
     const std::uint64_t written = too_many ? 0 : ends.received;
     const std::uint64_t most = ends.sent < written ? written : ends.sent;
-    if (!addressable(most, asked.size)) return refuse(team, problem::too_large, most);
+    if (!addressable(most, asked.size)) return refuse_count(team, most, asked.size);
     if ((asked.in == nullptr && ends.sent != 0) || (asked.out == nullptr && written != 0)) {
-      return refuse(team, problem::null_pointer, most);
+      return refuse_null(team, most);
     }
     if (overlap(asked.in, ends.sent * asked.size, asked.out, written * asked.size)) {
-      return refuse(team, problem::overlap, most * asked.size);
+      return refuse_overlap(team, most * asked.size);
     }
     const result<bool> refused = meet(post, too_many);
-    end_burst(post.world());
-    if (refused.status != status::ok) return refused.status;
+    const status met = refused.status != status::ok ? refused.status : send_now(this_thread(), post.world());
+    if (met != status::ok) return met;
     *post.channel().refused = refused.value;
     if (!refused.value) {
       if (outcome != nullptr) *outcome = status::ok;
       return status::ok;
     }
     if (recoverable) return status::overflow;
-    return fail_with(post.world(),
-                     {status::overflow, asked.what, problem::over_capacity, -1, 0, ends.received, asked.count});
+    return fail(this_thread(), post.world(), status::overflow,
+                "overflow: some rank would get more than its capacity (this one needs ", ends.received, " and has ",
+                asked.count, "); pass `outcome` to recover from this");
   }
 };
 
@@ -118,19 +114,20 @@ struct trade_parts_job {
 
   WARPWEFT_GLUE status run(const team_handle& team, crew share) const {
     const block_group lanes = this_block();
-    status state = lead(lanes, [&] { return check_team(team, asked.what); });
+    status state = once(lanes, [&] { return check_team(team); });
     if (state == status::ok) {
-      courier post(team, share, asked.what, signature::make(asked.what, 0, asked.size, asked.kind));
+      courier post(team, share, {signature::make(asked.what, 0, asked.size, asked.kind)});
       if (*post.channel().refused) return status::overflow;
-      const std::uint64_t reach = lead(lanes, [&] { return measure(post, parts, false).sent; });
-      const partition sent{asked.size, 0, parts.send_counts, parts.send_offsets,
-                           post.home_of(asked.in, reach * asked.size)};
-      const partition received{asked.size, 0, parts.recv_counts, parts.recv_offsets};
+      const milestone ends = once(lanes, [&] { return measure(post, parts, false); });
+      const partition sent{asked.size, 0, ends.sent * asked.size, parts.send_counts, parts.send_offsets};
+      const partition received{asked.size, 0, ends.received * asked.size, parts.recv_counts, parts.recv_offsets};
       state = exchange(post, asked.in, sent, asked.out, received).with_all();
     }
     if (state != status::ok && outcome != nullptr && lanes.rank() == 0) {
-      // Any of the blocks may fail, and all then report the world's first failure.
-      platform::store<scope::device>(reinterpret_cast<std::uint32_t*>(outcome), static_cast<std::uint32_t>(state));
+      // Any of the blocks may fail. The first to add its status to `ok` leaves it there.
+      auto* word = reinterpret_cast<std::uint32_t*>(outcome);
+      const auto code = static_cast<std::uint32_t>(state);
+      if (local_fetch_add(word, code) != 0) local_fetch_add(word, 0U - code);
     }
     return state;
   }

@@ -60,6 +60,9 @@
 
 #define WARPWEFT_INLINE inline __attribute__((always_inline))
 
+// Marks the lambdas that a leader runs. Left to itself, g++ keeps them out of line, which triples a small put's cost.
+#define WARPWEFT_INLINE_LAMBDA __attribute__((always_inline))
+
 // A slow path. On a CPU it stays out of line. On a GPU it is inlined, because a real call would cost every kernel
 // the calling convention's registers and a stack.
 #if WARPWEFT_DEVICE_PASS

@@ -3,47 +3,10 @@
 
 #include <cstdint>
 
+#include <warpweft/core/operation.hpp>
 #include <warpweft/core/status.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail {
-
-/// The public call that was running.
-enum class call : std::uint8_t {
-  none,
-  put,
-  put_value,
-  get,
-  put_async,
-  get_async,
-  put_signal,
-  put_signal_async,
-  put_strided,
-  signal_add,
-  wait_until,
-  test,
-  consume,
-  consumed,
-  wait_any,
-  flush_local,
-  fence,
-  quiet,
-  atomic_add,
-  atomic_fetch_add,
-  atomic_exchange,
-  atomic_compare_exchange,
-  grid_sync,
-  barrier,
-  broadcast,
-  reduce,
-  all_reduce,
-  all_gather,
-  reduce_scatter,
-  all_to_all,
-  all_to_all_v,
-  send,
-  recv,
-  send_recv,
-};
 
 /// What went wrong, and what `fault::a`, `b` and `c` hold.
 enum class problem : std::uint8_t {
@@ -66,20 +29,14 @@ enum class problem : std::uint8_t {
   awaited_ring,
   awaited_staging,
   awaited_completion,
-  awaited_grid,  // blocks that arrived, blocks
-  no_team,
-  bad_member,  // the rank, the team's size
-  lone_self,
-  too_large,        // count, the element's size
-  disagreement,     // see signature.hpp
-  awaited_message,  // a and c: the signature
-  awaited_reader,   // the same
-  over_capacity,    // the elements that this rank would get, its capacity
+  awaited_grid,   // blocks that arrived, blocks
+  awaited_words,  // the length of the mailbox's words
+  own_words,      // the same
 };
 
 struct fault {
   status code;
-  call during;
+  operation during;
   problem what;
   int peer = -1;
   std::uint32_t window = 0;
@@ -102,5 +59,13 @@ struct fault_record {
 };
 
 static_assert(sizeof(fault_record) == 48);
+
+/// A `message` as a kernel writes it: characters, and numbers for the host to spell, each a mark and eight bytes.
+struct fault_words {
+  enum mark : std::uint8_t { signed_number = 1, unsigned_number, real_number };
+  static constexpr std::uint32_t capacity = 512;
+
+  std::uint8_t bytes[capacity];
+};
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail

@@ -81,6 +81,8 @@ struct alignas(128) mailbox {
 
   struct alignas(128) channel_progress : ring_progress {};
   channel_progress progress[max_channels];  // proxy to kernels
+
+  fault_words words;  // of `fault`
 };
 
 /// One rank's part of a window, as another rank's kernels see it.
@@ -88,9 +90,11 @@ struct alignas(16) peer_entry {
   static constexpr std::uint64_t near_bit = std::uint64_t{1} << 63U;
 
   std::byte* direct;     // null if this part is reached through the ring
-  std::uint64_t extent;  // elements; near_bit if some window or signal of that rank is reached directly
+  std::uint64_t extent;  // bytes; near_bit if some window or signal of that rank is reached directly
 
-  [[nodiscard]] WARPWEFT_HOST_DEVICE constexpr std::uint64_t count() const { return extent & ~near_bit; }
+  [[nodiscard]] WARPWEFT_HOST_DEVICE constexpr std::uint64_t count(std::size_t element_bytes) const {
+    return (extent & ~near_bit) / element_bytes;
+  }
   [[nodiscard]] WARPWEFT_HOST_DEVICE constexpr bool near() const { return (extent & near_bit) != 0; }
 };
 
@@ -98,10 +102,10 @@ struct alignas(16) peer_entry {
 /// every rank.
 struct directory_entry {
   std::byte* data;
-  std::uint64_t bytes;  // 0 if the place is free
+  std::uint64_t bytes;
   const peer_entry* peers;
-  std::uint32_t id;
-  std::uint32_t element_bytes;  // the unit of the counts in `peers`
+  std::uint32_t id;  // 0 if the place is free; the host writes it last
+  bool coherent;
 };
 
 inline constexpr std::uint32_t directory_places = 256;  // further windows work, but count as plain memory
@@ -110,10 +114,11 @@ inline constexpr std::uint32_t directory_places = 256;  // further windows work,
 struct alignas(128) world_state {
   std::uint32_t failure;  // the first status that a lane raised or saw, so that checking it reads no host memory
   std::uint32_t places_used;
+  std::uint64_t ticks_per_millisecond;
   alignas(128) journal_state journal;
   alignas(128) directory_entry directory[directory_places];
 };
 
-static_assert(sizeof(channel_state) == 3584 && sizeof(mailbox) == 256 + 128 * max_channels && sizeof(peer_entry) == 16);
+static_assert(sizeof(channel_state) == 3584 && sizeof(mailbox) == 768 + 128 * max_channels && sizeof(peer_entry) == 16);
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail

@@ -28,6 +28,7 @@ struct window_handle {
   std::uint32_t id = 0;                    // the world's tag, and this rank's number for the window
   int ranks = 0;
   atomic_agent atomics = atomic_agent::none;
+  bool coherent = true;
 
   [[nodiscard]] WARPWEFT_HOST_DEVICE peer_entry entry(int peer) const {
     if (peer < 0 || peer >= ranks) return {};
@@ -96,7 +97,9 @@ class window_view {
   [[nodiscard]] WARPWEFT_HOST_DEVICE std::size_t size() const { return handle_.count; }
 
   /// The number of elements on `peer`; 0 if there is no such rank.
-  [[nodiscard]] WARPWEFT_HOST_DEVICE std::size_t size(int peer) const { return handle_.entry(peer).count(); }
+  [[nodiscard]] WARPWEFT_HOST_DEVICE std::size_t size(int peer) const {
+    return handle_.entry(peer).count(element_bytes);
+  }
 
   /// `peer`'s part for plain loads and stores, or null if it is reached through the network.
   [[nodiscard]] WARPWEFT_HOST_DEVICE T* direct(int peer) const {
@@ -112,7 +115,20 @@ class window_view {
     return detail::access::make<local_ref<T>>(detail::local_handle{handle_.data, handle_.count, offset, handle_.id});
   }
 
+  /// Whether a running kernel sees what peers write to this rank's part. On AMD, attached device memory may show it
+  /// only to the next kernel.
+  [[nodiscard]] WARPWEFT_HOST_DEVICE bool coherent() const { return handle_.coherent; }
+
+  /// The same window, with offsets and counts in bytes.
+  [[nodiscard]] WARPWEFT_HOST_DEVICE window_view<std::byte> as_bytes() const {
+    detail::window_handle bytes = handle_;
+    bytes.count *= element_bytes;
+    return detail::access::make<window_view<std::byte>>(bytes);
+  }
+
  private:
+  static constexpr std::size_t element_bytes = sizeof(T);  // NOLINT(bugprone-sizeof-expression): T may be a pointer
+
   friend detail::access;
   WARPWEFT_HOST_DEVICE explicit window_view(const detail::window_handle& handle) : handle_(handle) {}
 

@@ -26,8 +26,8 @@ struct world_handle {
   int channel = 0;
   std::uint32_t tag = 0;  // the high bits of the ids of this world's windows
   std::uint8_t ring_shift = 0;
-  call within = call::none;  // the collective on whose behalf operations run, for messages
-  bool observed = false;     // kernels keep the journal
+  operation within = operation::none;  // on whose behalf operations run
+  bool observed = false;               // kernels keep the journal
 
   [[nodiscard]] WARPWEFT_HOST_DEVICE channel_state& queue() const { return channel_states[channel]; }
   [[nodiscard]] WARPWEFT_HOST_DEVICE ring_progress& progress() const { return host->progress[channel]; }
@@ -65,8 +65,23 @@ class world_view {
     return other;
   }
 
+  /// The channel that this view uses.
+  [[nodiscard]] WARPWEFT_HOST_DEVICE int channel_index() const { return handle_.channel; }
+
+  /// The same view, for the operations that make up `whole`. Their failures and the trace then name it.
+  [[nodiscard]] WARPWEFT_HOST_DEVICE world_view within(operation whole) const {
+    world_view other = *this;
+    other.handle_.within = whole;
+    return other;
+  }
+
+  // These two are defined in device/failure.hpp.
+
   /// The world's first failure, or `ok`. It reads host memory, so it does not belong in an inner loop.
-  [[nodiscard]] WARPWEFT_DEVICE inline warpweft::status status() const;  // defined in device/failure.hpp
+  [[nodiscard]] WARPWEFT_DEVICE inline warpweft::status status() const;
+
+  /// The same, once some call of this rank's kernels has seen it. It reads only device memory.
+  [[nodiscard]] WARPWEFT_DEVICE inline warpweft::status known_status() const;
 
  private:
   friend detail::access;

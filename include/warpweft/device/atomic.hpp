@@ -19,17 +19,17 @@ namespace detail {
 template <class T>
 using atomic_word = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
 
-WARPWEFT_DEVICE WARPWEFT_INLINE status check_atomic(const world_handle& world, call during,
-                                                    const remote_handle& remote) {
+WARPWEFT_DEVICE WARPWEFT_INLINE status check_atomic(const world_handle& world, operation during,
+                                                    const remote_handle& remote, std::size_t size) {
   return check_call(world, during, [&](fault& found) WARPWEFT_INLINE_LAMBDA {
-    return bad_remote(found, world, remote, 1) ||
+    return bad_remote(found, world, remote, 1, size) ||
            (remote.atomics == atomic_agent::none &&
             blame(found, status::invalid_argument, problem::no_atomics, remote.peer, remote.id));
   });
 }
 
 /// The leader has the owner's proxy apply an atomic. The operands go, and the old value comes back, through staging.
-WARPWEFT_DEVICE inline result<std::uint64_t> fetch_by_proxy(const world_handle& world, call during,
+WARPWEFT_DEVICE inline result<std::uint64_t> fetch_by_proxy(const world_handle& world, operation during,
                                                             const remote_handle& remote, atomic_kind kind,
                                                             unsigned size, std::uint64_t value,
                                                             std::uint64_t expected) {
@@ -54,14 +54,15 @@ WARPWEFT_DEVICE inline result<std::uint64_t> fetch_by_proxy(const world_handle& 
 }
 
 template <atomic_kind Kind, class Who, class T>
-WARPWEFT_DEVICE result<T> fetch(const Who& who, const world_view& world, call during, const remote_ref<T>& target,
+WARPWEFT_DEVICE result<T> fetch(const Who& who, const world_view& world, operation during, const remote_ref<T>& target,
                                 T operand, T comparand = {}) {
   const auto& handle = access::handle(world);
   const auto& remote = access::handle(target);
   const auto value = static_cast<atomic_word<T>>(operand);
   const auto expected = static_cast<atomic_word<T>>(comparand);
   return lead(platform::adapt(who), [&]() -> result<T> {
-    if (const status checked = check_atomic(handle, during, remote); checked != status::ok) return {T{}, checked};
+    const status checked = check_atomic(handle, during, remote, sizeof(T));
+    if (checked != status::ok) return {T{}, checked};
     note_operation(this_thread(), handle, during, remote.peer, 0, remote.atomics == atomic_agent::kernel);
     if (remote.atomics == atomic_agent::proxy) {
       const result<std::uint64_t> old = fetch_by_proxy(handle, during, remote, Kind, sizeof(T), value, expected);
@@ -92,12 +93,14 @@ WARPWEFT_DEVICE status atomic_add(const Who& who, const world_view& world, const
   const auto& remote = access::handle(target);
   const auto amount = static_cast<atomic_word<T>>(value);
   return lead(platform::adapt(who), [&] {
-    if (const status checked = check_atomic(handle, call::atomic_add, remote); checked != status::ok) return checked;
-    note_operation(this_thread(), handle, call::atomic_add, remote.peer, 0, remote.atomics == atomic_agent::kernel);
+    const status checked = check_atomic(handle, operation::atomic_add, remote, sizeof(T));
+    if (checked != status::ok) return checked;
+    note_operation(this_thread(), handle, operation::atomic_add, remote.peer, 0,
+                   remote.atomics == atomic_agent::kernel);
     if (remote.atomics == atomic_agent::proxy) {
       const descriptor item = descriptor::immediate(command::atomic_add, address_of(remote, sizeof(T)), amount,
                                                     atomic_code(atomic_kind::add, sizeof(T)));
-      return submit(handle, call::atomic_add, remote, {item}).status;
+      return submit(handle, operation::atomic_add, remote, {item}).status;
     }
     platform::fetch_add<scope::system>(reinterpret_cast<atomic_word<T>*>(mapped_address(remote, sizeof(T))), amount);
     platform::drain();  // another warp may be the one that signals
@@ -109,21 +112,21 @@ WARPWEFT_DEVICE status atomic_add(const Who& who, const world_view& world, const
 template <group Who, atomic_integer T>
 WARPWEFT_DEVICE result<T> atomic_fetch_add(const Who& who, const world_view& world, const remote_ref<T>& target,
                                            std::type_identity_t<T> value) {
-  return detail::fetch<detail::atomic_kind::add>(who, world, detail::call::atomic_fetch_add, target, value);
+  return detail::fetch<detail::atomic_kind::add>(who, world, operation::atomic_fetch_add, target, value);
 }
 
 /// Stores `value` and returns the old value.
 template <group Who, atomic_integer T>
 WARPWEFT_DEVICE result<T> atomic_exchange(const Who& who, const world_view& world, const remote_ref<T>& target,
                                           std::type_identity_t<T> value) {
-  return detail::fetch<detail::atomic_kind::exchange>(who, world, detail::call::atomic_exchange, target, value);
+  return detail::fetch<detail::atomic_kind::exchange>(who, world, operation::atomic_exchange, target, value);
 }
 
 /// Stores `value` if the word holds `expected`, and returns the old value.
 template <group Who, atomic_integer T>
 WARPWEFT_DEVICE result<T> atomic_compare_exchange(const Who& who, const world_view& world, const remote_ref<T>& target,
                                                   std::type_identity_t<T> expected, std::type_identity_t<T> value) {
-  return detail::fetch<detail::atomic_kind::compare_exchange>(who, world, detail::call::atomic_compare_exchange, target,
+  return detail::fetch<detail::atomic_kind::compare_exchange>(who, world, operation::atomic_compare_exchange, target,
                                                               value, expected);
 }
 

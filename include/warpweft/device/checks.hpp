@@ -30,18 +30,19 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool bad_owner(fault& found, const world_handle&
   return id >> window_bits != world.tag && blame(found, status::invalid_argument, problem::foreign_view);
 }
 
-/// The peer, and the range of `count` elements.
+/// The peer, and the range of `count` elements of `size` bytes.
 WARPWEFT_DEVICE WARPWEFT_INLINE bool bad_remote(fault& found, const world_handle& world, const remote_handle& remote,
-                                                std::size_t count, problem range = problem::remote_range) {
+                                                std::size_t count, std::size_t size,
+                                                problem range = problem::remote_range) {
   if (bad_owner(found, world, remote.id)) [[unlikely]] {
     return true;
   }
   if (static_cast<unsigned>(remote.peer) >= static_cast<unsigned>(world.size)) [[unlikely]] {
     return blame(found, status::invalid_argument, problem::bad_peer, remote.peer);
   }
-  const std::uint64_t size = remote.peers[remote.peer].count();
-  if (!fits(remote.offset, count, size)) [[unlikely]] {
-    return blame(found, status::out_of_bounds, range, remote.peer, remote.id, remote.offset, count, size);
+  const std::uint64_t elements = remote.peers[remote.peer].count(size);
+  if (!fits(remote.offset, count, elements)) [[unlikely]] {
+    return blame(found, status::out_of_bounds, range, remote.peer, remote.id, remote.offset, count, elements);
   }
   return false;
 }
@@ -77,14 +78,14 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool bad_counters(fault& found, const world_hand
     return true;
   }
   // The table's count, unlike the view's, is 0 once the array has been released.
-  const std::uint64_t size = signals.peers[world.rank].count();
+  const std::uint64_t size = signals.peers[world.rank].count(sizeof *signals.mapped);
   return !fits(first, count, size) &&
          blame(found, status::out_of_bounds, problem::local_signal, -1, signals.id, first, count, size);
 }
 
 /// Checks the world, and the arguments with `bad(found)`. Returns the world's first failure, or `ok`.
 template <class Bad>
-WARPWEFT_DEVICE WARPWEFT_INLINE status check_call(const world_handle& world, call during, const Bad& bad) {
+WARPWEFT_DEVICE WARPWEFT_INLINE status check_call(const world_handle& world, operation during, const Bad& bad) {
   fault found{status::invalid_argument, during, problem::bad_channel};
   if (static_cast<unsigned>(world.channel) < static_cast<unsigned>(world.channels)) [[likely]] {
     const status known = known_failure(world);  // in flight together with the loads of `bad`
@@ -95,18 +96,19 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status check_call(const world_handle& world, cal
   return fail_with(world, fault{found});  // a copy, so that `found` stays in registers
 }
 
-WARPWEFT_DEVICE WARPWEFT_INLINE status check_world(const world_handle& world, call during) {
+WARPWEFT_DEVICE WARPWEFT_INLINE status check_world(const world_handle& world, operation during) {
   return check_call(world, during, [](fault& /*found*/) WARPWEFT_INLINE_LAMBDA { return false; });
 }
 
-WARPWEFT_DEVICE WARPWEFT_INLINE status check_remote(const world_handle& world, call during, const remote_handle& remote,
-                                                    std::size_t count, problem range = problem::remote_range) {
+WARPWEFT_DEVICE WARPWEFT_INLINE status check_remote(const world_handle& world, operation during,
+                                                    const remote_handle& remote, std::size_t count, std::size_t size,
+                                                    problem range = problem::remote_range) {
   return check_call(world, during, [&](fault& found) WARPWEFT_INLINE_LAMBDA {
-    return bad_remote(found, world, remote, count, range);
+    return bad_remote(found, world, remote, count, size, range);
   });
 }
 
-WARPWEFT_DEVICE WARPWEFT_INLINE status check_counters(const world_handle& world, call during,
+WARPWEFT_DEVICE WARPWEFT_INLINE status check_counters(const world_handle& world, operation during,
                                                       const signal_handle& signals, std::size_t first,
                                                       std::size_t count) {
   return check_call(world, during, [&](fault& found) WARPWEFT_INLINE_LAMBDA {

@@ -3,10 +3,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include <warpweft/platform/lanes.hpp>
 
-namespace warpweft::inline WARPWEFT_ABI::detail {
+namespace warpweft::inline WARPWEFT_ABI {
+namespace detail {
 namespace copying {
 
 using platform::chunk;
@@ -142,4 +144,20 @@ WARPWEFT_DEVICE WARPWEFT_INLINE void copy_bytes(const Group& who, void* dst, con
                       static_cast<std::byte*>(dst), static_cast<const std::byte*>(src), bytes);
 }
 
-}  // namespace warpweft::inline WARPWEFT_ABI::detail
+}  // namespace detail
+
+/// The group copies `count` elements between any memory that it can address, at any alignment. It synchronizes before
+/// and after. The two ranges are the same, or do not overlap.
+template <group Who, class T>
+WARPWEFT_DEVICE WARPWEFT_INLINE void copy(const Who& who, T* dst, const std::type_identity_t<T>* src,
+                                          std::size_t count) {
+  static_assert(std::is_trivially_copyable_v<T>, "warpweft: copy needs a trivially copyable element type");
+  constexpr std::size_t element = sizeof(T);  // NOLINT(bugprone-sizeof-expression): T may be a pointer
+  const auto lanes = detail::platform::adapt(who);
+  lanes.sync();
+  if (dst != src) detail::copy_bytes(lanes, static_cast<void*>(dst), static_cast<const void*>(src), count * element);
+  detail::platform::drain();  // another warp may be the one that signals
+  lanes.sync();
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI

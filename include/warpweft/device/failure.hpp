@@ -32,10 +32,8 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status current_failure(const world_handle& world
   return earlier == status::ok ? told : earlier;
 }
 
-/// Records `what` if it is the first failure, and returns the first. The proxy tells the other ranks.
-WARPWEFT_DEVICE WARPWEFT_COLD status record_fault(const world_handle& world, const fault& what) {
-  if (world.state == nullptr) return status::invalid_argument;  // an empty view has nowhere to record
-  if (const status earlier = claim_failure(world, what.code); earlier != status::ok) return earlier;
+/// Hands the fault to the host, after a claim that succeeded. The proxy tells the other ranks.
+WARPWEFT_DEVICE WARPWEFT_INLINE status publish_fault(const world_handle& world, const fault& what) {
   fault_record& record = world.host->fault;
   platform::store<scope::system>(&record.kind, static_cast<std::uint32_t>(what.during) |
                                                    static_cast<std::uint32_t>(what.what) << 8U |
@@ -52,6 +50,13 @@ WARPWEFT_DEVICE WARPWEFT_COLD status record_fault(const world_handle& world, con
   return what.code;
 }
 
+/// Records `what` if it is the first failure, and returns the first.
+WARPWEFT_DEVICE WARPWEFT_COLD status record_fault(const world_handle& world, const fault& what) {
+  if (world.state == nullptr) return status::invalid_argument;  // an empty view has nowhere to record
+  const status earlier = claim_failure(world, what.code);
+  return earlier != status::ok ? earlier : publish_fault(world, what);
+}
+
 /// As `record_fault`. It passes a copy, so that the caller's view never has its address taken and stays in registers,
 /// and it tells the compiler that the result is a failure, so that callers need no second test.
 WARPWEFT_DEVICE WARPWEFT_INLINE status fail_with(const world_handle& world, const fault& what) {
@@ -64,6 +69,10 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status fail_with(const world_handle& world, cons
 
 WARPWEFT_DEVICE inline status world_view::status() const {
   return handle_.state == nullptr ? warpweft::status::invalid_argument : detail::current_failure(handle_);
+}
+
+WARPWEFT_DEVICE inline status world_view::known_status() const {
+  return handle_.state == nullptr ? warpweft::status::invalid_argument : detail::known_failure(handle_);
 }
 
 }  // namespace warpweft::inline WARPWEFT_ABI

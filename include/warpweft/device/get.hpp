@@ -10,7 +10,7 @@ namespace warpweft::inline WARPWEFT_ABI {
 namespace detail {
 
 template <class Who, class T, class Target>
-WARPWEFT_DEVICE WARPWEFT_INLINE status get_range(const Who& who, const world_view& world, call during,
+WARPWEFT_DEVICE WARPWEFT_INLINE status get_range(const Who& who, const world_view& world, operation during,
                                                  const Target& target, const remote_ref<T>& from, std::size_t count) {
   const auto lanes = platform::adapt(who);
   const auto& handle = access::handle(world);
@@ -25,14 +25,14 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status get_range(const Who& who, const world_vie
 template <group Who, element T>
 WARPWEFT_DEVICE WARPWEFT_INLINE status get(const Who& who, const world_view& world, std::type_identity_t<T>* target,
                                            const remote_ref<T>& from, std::size_t count) {
-  return detail::get_range(who, world, detail::call::get, reinterpret_cast<std::byte*>(target), from, count);
+  return detail::get_range(who, world, operation::get, reinterpret_cast<std::byte*>(target), from, count);
 }
 
 /// Starts a read into a window, with no copy. `target` holds the data after `flush_local`.
 template <group Who, element T>
 WARPWEFT_DEVICE WARPWEFT_INLINE status get_async(const Who& who, const world_view& world, const local_ref<T>& target,
                                                  const remote_ref<T>& from, std::size_t count) {
-  return detail::get_range(who, world, detail::call::get_async, detail::access::handle(target), from, count);
+  return detail::get_range(who, world, operation::get_async, detail::access::handle(target), from, count);
 }
 
 }  // namespace warpweft::inline WARPWEFT_ABI

@@ -16,7 +16,7 @@ WARPWEFT_DEVICE inline status grid_sync(const world_view& world) {
   using namespace detail;
   const auto& handle = access::handle(world);
   return lead(this_block(), [&] {
-    if (const status checked = check_world(handle, call::grid_sync); checked != status::ok) return checked;
+    if (const status checked = check_world(handle, operation::grid_sync); checked != status::ok) return checked;
     channel_state& queue = handle.queue();
     const auto blocks = static_cast<std::uint32_t>(block_count());
     const std::uint32_t round = platform::load<scope::device>(&queue.grid_round);
@@ -33,8 +33,9 @@ WARPWEFT_DEVICE inline status grid_sync(const world_view& world) {
     patience wait;
     while (platform::poll<scope::device>(&queue.grid_round) == round) {
       const std::uint32_t arrived = platform::load<scope::device>(&queue.grid_arrivals);
-      const status state = wait.endure(
-          handle, awaiting::peer, {status::timeout, call::grid_sync, problem::awaited_grid, -1, 0, arrived, blocks});
+      const status state =
+          wait.endure(handle, awaiting::peer,
+                      {status::timeout, operation::grid_sync, problem::awaited_grid, -1, 0, arrived, blocks});
       if (state != status::ok) return state;
     }
     platform::acquire_polled<scope::device>();

@@ -5,7 +5,8 @@
 
 #include <warpweft/platform/lanes.hpp>
 
-namespace warpweft::inline WARPWEFT_ABI::detail {
+namespace warpweft::inline WARPWEFT_ABI {
+namespace detail {
 
 /// A barrier after which a release by any member covers every member's earlier stores.
 template <class Group>
@@ -30,7 +31,20 @@ WARPWEFT_DEVICE WARPWEFT_INLINE auto lead(const Group& lanes, const Act& act) {
   return share(lanes, outcome);
 }
 
-}  // namespace warpweft::inline WARPWEFT_ABI::detail
+}  // namespace detail
 
-// Marks the lambdas that `lead` runs. Left to itself, g++ keeps them out of line, which triples a small put's cost.
-#define WARPWEFT_INLINE_LAMBDA __attribute__((always_inline))
+/// The group synchronizes, and its first lane calls `act()`. Every member then gets the result, which is `void` or
+/// trivially copyable with a default constructor, and sees what that lane wrote and waited for.
+template <group Who, class Act>
+WARPWEFT_DEVICE WARPWEFT_INLINE auto once(const Who& who, const Act& act) {
+  const auto lanes = detail::platform::adapt(who);
+  if constexpr (std::is_void_v<decltype(act())>) {
+    lanes.sync();
+    if (lanes.rank() == 0) act();
+    lanes.sync();
+  } else {
+    return detail::lead(lanes, act);
+  }
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI

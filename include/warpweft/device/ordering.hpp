@@ -22,7 +22,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool ring_is_quiet(const world_handle& world) {
 }
 
 /// Sends a quiet through the ring and waits for the proxy's `stage`, of which `seen` is the device's copy.
-WARPWEFT_DEVICE WARPWEFT_INLINE status await_quiet(const world_handle& world, call during, command which,
+WARPWEFT_DEVICE WARPWEFT_INLINE status await_quiet(const world_handle& world, operation during, command which,
                                                    const std::uint64_t& stage, std::uint64_t& seen) {
   const result<std::uint64_t> pushed = push(world, during, -1, {descriptor::control(which)});
   if (pushed.status != status::ok) return pushed.status;
@@ -33,7 +33,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status await_quiet(const world_handle& world, ca
 }
 
 /// The leader's part of `quiet`.
-WARPWEFT_DEVICE inline status quiet_channel(const world_handle& world, call during) {
+WARPWEFT_DEVICE inline status quiet_channel(const world_handle& world, operation during) {
   platform::fence_system();  // completes the direct route's stores
   channel_state& queue = world.queue();
   const std::uint64_t detours = platform::load_acquire<scope::device>(&queue.detours);  // pairs with submit's release
@@ -47,15 +47,28 @@ WARPWEFT_DEVICE inline status quiet_channel(const world_handle& world, call duri
 
 /// The same, but it need not wait for what collectives have sent each other.
 WARPWEFT_DEVICE inline status quiet_for_barrier(const world_handle& world) {
-  if (on_detour(world)) return quiet_channel(world, call::barrier);  // so that signals take the direct route again
-  platform::fence_system();                                          // completes the direct route's stores
+  if (on_detour(world)) return quiet_channel(world, operation::quiet);  // so that signals take the direct route again
+  platform::fence_system();                                             // completes the direct route's stores
   channel_state& queue = world.queue();
   std::uint64_t& seen = queue.seen.quieted_for_barrier;
   if (ring_is_quiet(world) || ring_ends_at(world, seen)) return status::ok;
-  return await_quiet(world, call::barrier, command::quiet_for_barrier, world.progress().quieted_for_barrier, seen);
+  return await_quiet(world, operation::quiet, command::quiet_for_barrier, world.progress().quieted_for_barrier, seen);
 }
 
 }  // namespace detail
+
+/// Sends at once what the CPU back end holds back for a fuller frame, as the start of a wait does. It is a hint for a
+/// kernel that goes from sending to computing: everything leaves without it, within a few milliseconds.
+template <group Who>
+WARPWEFT_DEVICE WARPWEFT_INLINE status send_now(const Who& who, const world_view& world) {
+  using namespace detail;
+  const auto& handle = access::handle(world);
+  return lead(platform::adapt(who), [&]() WARPWEFT_INLINE_LAMBDA {
+    const status checked = check_world(handle, operation::send_now);
+    if (checked == status::ok) end_burst(handle);
+    return checked;
+  });
+}
 
 /// Returns once the earlier `_async` calls on this channel are done with their local memory: sources can be reused,
 /// and gets have arrived. It says nothing about what peers see.
@@ -64,9 +77,9 @@ WARPWEFT_DEVICE status flush_local(const Who& who, const world_view& world) {
   using namespace detail;
   const auto& handle = access::handle(world);
   return lead(platform::adapt(who), [&] {
-    const status checked = check_world(handle, call::flush_local);
+    const status checked = check_world(handle, operation::flush_local);
     if (checked != status::ok || ring_is_quiet(handle)) return checked;
-    return await_proxy(handle, call::flush_local, -1, handle.progress().finished,
+    return await_proxy(handle, operation::flush_local, -1, handle.progress().finished,
                        platform::load<scope::device>(&handle.queue().tail));
   });
 }
@@ -77,11 +90,11 @@ WARPWEFT_DEVICE status fence(const Who& who, const world_view& world) {
   using namespace detail;
   const auto& handle = access::handle(world);
   return lead(platform::adapt(who), [&] {
-    if (const status checked = check_world(handle, call::fence); checked != status::ok) return checked;
-    if (on_detour(handle)) return quiet_channel(handle, call::fence);  // a later store would overtake the ring
+    if (const status checked = check_world(handle, operation::fence); checked != status::ok) return checked;
+    if (on_detour(handle)) return quiet_channel(handle, operation::fence);  // a later store would overtake the ring
     platform::release<scope::system>();  // orders the direct route's stores, before later stores and descriptors
     if (ring_is_quiet(handle)) return status::ok;
-    return push(handle, call::fence, -1, {descriptor::control(command::fence)}).status;
+    return push(handle, operation::fence, -1, {descriptor::control(command::fence)}).status;
   });
 }
 
@@ -91,8 +104,22 @@ WARPWEFT_DEVICE status quiet(const Who& who, const world_view& world) {
   using namespace detail;
   const auto& handle = access::handle(world);
   return lead(platform::adapt(who), [&] {
-    const status checked = check_world(handle, call::quiet);
-    return checked != status::ok ? checked : quiet_channel(handle, call::quiet);
+    const status checked = check_world(handle, operation::quiet);
+    return checked != status::ok ? checked : quiet_channel(handle, operation::quiet);
+  });
+}
+
+/// Chooses the `quiet` that a `barrier` starts with.
+struct except_collectives {};
+
+/// As `quiet`, but it need not wait for the messages that collectives have sent each other, which no caller can see.
+template <group Who>
+WARPWEFT_DEVICE status quiet(const Who& who, const world_view& world, except_collectives /*which*/) {
+  using namespace detail;
+  const auto& handle = access::handle(world);
+  return lead(platform::adapt(who), [&] {
+    const status checked = check_world(handle, operation::quiet);
+    return checked != status::ok ? checked : quiet_for_barrier(handle);
   });
 }
 

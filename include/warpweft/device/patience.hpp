@@ -37,7 +37,7 @@ class patience {
   }
 
   /// The first half of `endure`: whether to poll again.
-  WARPWEFT_DEVICE WARPWEFT_INLINE bool holds(const world_handle& world, awaiting what, call during, int peer) {
+  WARPWEFT_DEVICE WARPWEFT_INLINE bool holds(const world_handle& world, awaiting what, operation during, int peer) {
     note_poll(world, during, peer, event_);
     pause(world, what);
     if (++spins_ % watch_interval != 0) return true;
@@ -51,6 +51,12 @@ class patience {
   WARPWEFT_DEVICE WARPWEFT_INLINE static status give_up(const world_handle& world, const fault& expired) {
     if (platform::cancelled()) return fail_with(world, {status::aborted, expired.during, problem::cancelled});
     return fail_with(world, expired);
+  }
+
+  /// Brings the wait's length up to date, as often as `holds` reads the clock.
+  WARPWEFT_DEVICE WARPWEFT_INLINE void tell_time(const world_handle& world, std::uint64_t& milliseconds) const {
+    if (began_ == 0 || spins_ % watch_interval != 0) return;
+    milliseconds = (platform::clock() - began_) / world.state->ticks_per_millisecond;
   }
 
   /// The pause alone, for a caller that keeps no deadline.

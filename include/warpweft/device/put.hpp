@@ -11,7 +11,7 @@ namespace warpweft::inline WARPWEFT_ABI {
 namespace detail {
 
 template <class Who, class T, class Source, class Note>
-WARPWEFT_DEVICE WARPWEFT_INLINE status put_range(const Who& who, const world_view& world, call during,
+WARPWEFT_DEVICE WARPWEFT_INLINE status put_range(const Who& who, const world_view& world, operation during,
                                                  const remote_ref<T>& to, const Source& source, std::size_t count,
                                                  const Note& note) {
   const auto lanes = platform::adapt(who);
@@ -36,7 +36,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE void store_element(std::byte* target, std::uint6
 WARPWEFT_DEVICE inline status queue_value(const world_handle& world, const remote_handle& remote, std::uint64_t bits,
                                           unsigned size) {
   const descriptor item = descriptor::immediate(command::put_value, address_of(remote, size), bits, size);
-  return submit(world, call::put_value, remote, {item}).status;
+  return submit(world, operation::put_value, remote, {item}).status;
 }
 
 }  // namespace detail
@@ -45,7 +45,7 @@ WARPWEFT_DEVICE inline status queue_value(const world_handle& world, const remot
 template <group Who, element T>
 WARPWEFT_DEVICE WARPWEFT_INLINE status put(const Who& who, const world_view& world, const remote_ref<T>& to,
                                            const std::type_identity_t<T>* source, std::size_t count) {
-  return detail::put_range(who, world, detail::call::put, to, reinterpret_cast<const std::byte*>(source), count,
+  return detail::put_range(who, world, operation::put, to, reinterpret_cast<const std::byte*>(source), count,
                            detail::no_notification{});
 }
 
@@ -53,7 +53,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status put(const Who& who, const world_view& wor
 template <group Who, element T>
 WARPWEFT_DEVICE WARPWEFT_INLINE status put_async(const Who& who, const world_view& world, const remote_ref<T>& to,
                                                  const local_ref<T>& source, std::size_t count) {
-  return detail::put_range(who, world, detail::call::put_async, to, detail::access::handle(source), count,
+  return detail::put_range(who, world, operation::put_async, to, detail::access::handle(source), count,
                            detail::no_notification{});
 }
 
@@ -62,7 +62,7 @@ template <group Who, element T>
 WARPWEFT_DEVICE WARPWEFT_INLINE status put_signal(const Who& who, const world_view& world, const remote_ref<T>& to,
                                                   const std::type_identity_t<T>* source, std::size_t count,
                                                   const signal_ref& signal, std::uint64_t add = 1) {
-  return detail::put_range(who, world, detail::call::put_signal, to, reinterpret_cast<const std::byte*>(source), count,
+  return detail::put_range(who, world, operation::put_signal, to, reinterpret_cast<const std::byte*>(source), count,
                            detail::notification(to.peer(), signal, add));
 }
 
@@ -72,7 +72,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status put_signal_async(const Who& who, const wo
                                                         const remote_ref<T>& to, const local_ref<T>& source,
                                                         std::size_t count, const signal_ref& signal,
                                                         std::uint64_t add = 1) {
-  return detail::put_range(who, world, detail::call::put_signal_async, to, detail::access::handle(source), count,
+  return detail::put_range(who, world, operation::put_signal_async, to, detail::access::handle(source), count,
                            detail::notification(to.peer(), signal, add));
 }
 
@@ -88,9 +88,10 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status put_value(const Who& who, const world_vie
   std::uint64_t bits = 0;
   __builtin_memcpy(&bits, &converted, sizeof converted);
   return lead(platform::adapt(who), [&]() WARPWEFT_INLINE_LAMBDA {
-    if (const status checked = check_remote(handle, call::put_value, remote, 1); checked != status::ok) return checked;
+    const status checked = check_remote(handle, operation::put_value, remote, 1, sizeof(T));
+    if (checked != status::ok) return checked;
     std::byte* mapped = mapped_address(remote, sizeof(T));
-    note_operation(this_thread(), handle, call::put_value, remote.peer, sizeof(T), mapped != nullptr);
+    note_operation(this_thread(), handle, operation::put_value, remote.peer, sizeof(T), mapped != nullptr);
     if (mapped == nullptr) return queue_value(handle, remote_handle{remote}, bits, sizeof(T));
     store_element<T>(mapped, bits);
     platform::drain();  // another warp may be the one that signals

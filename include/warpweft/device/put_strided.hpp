@@ -18,10 +18,10 @@ WARPWEFT_DEVICE inline bool runs_fit(const strided& shape, std::size_t stride, s
 WARPWEFT_DEVICE WARPWEFT_INLINE bool bad_runs(fault& found, const world_handle& world, const remote_handle& remote,
                                               const std::byte* source, const strided& shape, std::size_t size) {
   const std::size_t first_run = shape.runs == 0 ? 0 : shape.run;
-  if (bad_remote(found, world, remote, first_run) || bad_local(found, world, source, first_run)) return true;
+  if (bad_remote(found, world, remote, first_run, size) || bad_local(found, world, source, first_run)) return true;
   if (first_run == 0) return false;
 
-  const std::uint64_t elements = remote.peers[remote.peer].count();
+  const std::uint64_t elements = remote.peers[remote.peer].count(size);
   if (!runs_fit(shape, shape.dst_stride, elements - remote.offset)) {
     return blame(found, status::out_of_bounds, problem::strided_range, remote.peer, remote.id, remote.offset,
                  shape.runs, elements);
@@ -58,7 +58,7 @@ WARPWEFT_DEVICE void copy_runs(const Group& lanes, std::byte* target, const std:
 template <class Group>
 WARPWEFT_DEVICE status put_packed_runs(const Group& lanes, const world_handle& world, const remote_handle& remote,
                                        std::uint64_t offset, const std::byte* source, const strided& shape) {
-  constexpr call during = call::put_strided;
+  constexpr operation during = operation::put_strided;
   return with_staging_slot(lanes, world, during, remote.peer, shape.runs * shape.run, [&](const staging_slot& slot) {
     copy_runs(lanes, slot.data, source, {shape.runs, shape.run, shape.run, shape.src_stride});
     return lead(lanes, [&] {
@@ -81,7 +81,7 @@ template <class Group>
 WARPWEFT_DEVICE status put_runs(const Group& lanes, const world_handle& world, const remote_handle& remote,
                                 const std::byte* source, const strided& elements, std::size_t size) {
   const status checked = lead(lanes, [&] {
-    return check_call(world, call::put_strided,
+    return check_call(world, operation::put_strided,
                       [&](fault& found) { return bad_runs(found, world, remote, source, elements, size); });
   });
   if (checked != status::ok || elements.runs == 0 || elements.run == 0) return checked;
@@ -89,7 +89,7 @@ WARPWEFT_DEVICE status put_runs(const Group& lanes, const world_handle& world, c
   strided shape{elements.runs, elements.run * size, elements.dst_stride * size, elements.src_stride * size};
   if (shape.dst_stride == shape.run && shape.src_stride == shape.run) shape = {1, shape.runs * shape.run, 0, 0};
   std::byte* mapped = mapped_address(remote, size);
-  note_operation(lanes, world, call::put_strided, remote.peer, shape.runs * shape.run, mapped != nullptr);
+  note_operation(lanes, world, operation::put_strided, remote.peer, shape.runs * shape.run, mapped != nullptr);
   if (mapped != nullptr) {
     copy_runs(lanes, mapped, source, shape);
     platform::drain();  // another warp may be the one that signals
@@ -107,7 +107,7 @@ WARPWEFT_DEVICE status put_runs(const Group& lanes, const world_handle& world, c
       outcome =
           put_packed_runs(lanes, world, remote, offset, from, {runs, shape.run, shape.dst_stride, shape.src_stride});
     } else {
-      outcome = put_staged(lanes, world, call::put_strided, remote, offset, from, shape.run, no_notification{});
+      outcome = put_staged(lanes, world, operation::put_strided, remote, offset, from, shape.run, no_notification{});
     }
   }
   return outcome;

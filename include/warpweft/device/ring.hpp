@@ -36,7 +36,7 @@ enum class take : std::uint8_t { first = 1, second = 2, both = 3 };
 /// Appends one descriptor, or two in a row, and returns the position after them. The caller releases first if they
 /// name or cover earlier stores. `which` lets an operation make do with one inlined copy of this.
 template <std::uint32_t Count>
-WARPWEFT_DEVICE WARPWEFT_INLINE result<std::uint64_t> push(const world_handle& world, call during, int peer,
+WARPWEFT_DEVICE WARPWEFT_INLINE result<std::uint64_t> push(const world_handle& world, operation during, int peer,
                                                            const descriptor (&items)[Count], take which = take::first) {
   static_assert(Count <= 2);
   channel_state& queue = world.queue();
@@ -75,7 +75,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE result<std::uint64_t> push(const world_handle& w
 /// As `push`, for descriptors that act on `peer`. If that peer also has a direct route, later signals and fences on
 /// this channel must not overtake them by it, so the detour is counted.
 template <std::uint32_t Count>
-WARPWEFT_DEVICE WARPWEFT_INLINE result<std::uint64_t> submit(const world_handle& world, call during,
+WARPWEFT_DEVICE WARPWEFT_INLINE result<std::uint64_t> submit(const world_handle& world, operation during,
                                                              const remote_handle& to, const descriptor (&items)[Count],
                                                              take which = take::first) {
   const bool near = to.peers[to.peer].near();
@@ -94,7 +94,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool on_detour(const world_handle& world) {
 }
 
 /// Waits until the proxy's `stage` has reached `position`. What it did before that is then visible.
-WARPWEFT_DEVICE WARPWEFT_INLINE status await_proxy(const world_handle& world, call during, int peer,
+WARPWEFT_DEVICE WARPWEFT_INLINE status await_proxy(const world_handle& world, operation during, int peer,
                                                    const std::uint64_t& stage, std::uint64_t position) {
   patience wait;
   while (!reached(platform::poll<scope::system>(&stage), position)) {

@@ -22,8 +22,8 @@ struct notification {
       : counter{access::handle(signal).array.peers, signal.index(), access::handle(signal).array.id, peer},
         add(amount) {}
 
-  [[nodiscard]] WARPWEFT_DEVICE WARPWEFT_INLINE status check(const world_handle& world, call during) const {
-    return check_remote(world, during, counter, 1, problem::remote_signal);
+  [[nodiscard]] WARPWEFT_DEVICE WARPWEFT_INLINE status check(const world_handle& world, operation during) const {
+    return check_remote(world, during, counter, 1, sizeof add, problem::remote_signal);
   }
 
   [[nodiscard]] WARPWEFT_DEVICE WARPWEFT_INLINE descriptor describe() const {
@@ -56,12 +56,12 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status signal_add(const Who& who, const world_vi
   const auto& handle = access::handle(world);
   const notification note(peer, signal, add);
   return lead(platform::adapt(who), [&]() WARPWEFT_INLINE_LAMBDA {
-    if (const status checked = note.check(handle, call::signal_add); checked != status::ok) return checked;
+    if (const status checked = note.check(handle, operation::signal_add); checked != status::ok) return checked;
     platform::release<scope::system>();  // pairs with the waiter's acquire, or the proxy's
     const bool direct = note.add_directly(handle);
-    note_operation(this_thread(), handle, call::signal_add, peer, 0, direct);
+    note_operation(this_thread(), handle, operation::signal_add, peer, 0, direct);
     if (direct) return status::ok;
-    const status outcome = submit(handle, call::signal_add, note.counter, {note.describe()}).status;
+    const status outcome = submit(handle, operation::signal_add, note.counter, {note.describe()}).status;
     assist(handle, assistance::send);
     return outcome;
   });

@@ -27,8 +27,9 @@ struct staging_slot {
 /// Runs `use(slot)` on every member with a slot of at least `bytes`, at most `largest_staging_slot`. `use` gives the
 /// slot back and returns one status for all. It may wait for the ring or the proxy, but never for another slot.
 template <class Group, class Use>
-WARPWEFT_DEVICE WARPWEFT_INLINE status with_staging_slot(const Group& lanes, const world_handle& world, call during,
-                                                         int peer, std::size_t bytes, const Use& use) {
+WARPWEFT_DEVICE WARPWEFT_INLINE status with_staging_slot(const Group& lanes, const world_handle& world,
+                                                         operation during, int peer, std::size_t bytes,
+                                                         const Use& use) {
   channel_state& queue = world.queue();
   const staging_class size = staging_class_for(bytes);
   const auto together = platform::convoy::here();

@@ -30,9 +30,9 @@ template <class Local, class Note>
 WARPWEFT_DEVICE WARPWEFT_INLINE bool bad_transfer(fault& found, const world_handle& world, const remote_handle& remote,
                                                   const Local& local, std::size_t count, std::size_t size,
                                                   const Note& note) {
-  if (bad_remote(found, world, remote, count) || bad_local(found, world, local, count)) return true;
+  if (bad_remote(found, world, remote, count, size) || bad_local(found, world, local, count)) return true;
   if constexpr (Note::present) {
-    if (bad_remote(found, world, note.counter, 1, problem::remote_signal)) return true;
+    if (bad_remote(found, world, note.counter, 1, sizeof note.add, problem::remote_signal)) return true;
   }
   return remote.peer == world.rank &&
          bad_overlap(found, mapped_address(remote, size), first_byte(local, size), count * size);
@@ -40,7 +40,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool bad_transfer(fault& found, const world_hand
 
 /// The leader sends `item`, the notification, or both in that order.
 template <class Note>
-WARPWEFT_DEVICE WARPWEFT_INLINE result<std::uint64_t> submit_transfer(const world_handle& world, call during,
+WARPWEFT_DEVICE WARPWEFT_INLINE result<std::uint64_t> submit_transfer(const world_handle& world, operation during,
                                                                       const remote_handle& remote,
                                                                       const descriptor& item, const Note& note,
                                                                       [[maybe_unused]] take which = take::first) {
@@ -59,7 +59,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE result<std::uint64_t> submit_transfer(const worl
 
 /// Sends `bytes`, which is not 0, from a plain pointer to byte `offset` of the peer's window, a staging slot at a time.
 template <class Group, class Note>
-WARPWEFT_DEVICE status put_staged(const Group& lanes, const world_handle& world, call during,
+WARPWEFT_DEVICE status put_staged(const Group& lanes, const world_handle& world, operation during,
                                   const remote_handle& remote, std::uint64_t offset, const std::byte* source,
                                   std::size_t bytes, const Note& note) {
   status outcome = status::ok;
@@ -82,7 +82,7 @@ WARPWEFT_DEVICE status put_staged(const Group& lanes, const world_handle& world,
 
 /// Fetches `bytes` into a plain pointer through the ring.
 template <class Group>
-WARPWEFT_DEVICE status get_staged(const Group& lanes, const world_handle& world, call during,
+WARPWEFT_DEVICE status get_staged(const Group& lanes, const world_handle& world, operation during,
                                   const remote_handle& remote, std::uint64_t offset, std::byte* target,
                                   std::size_t bytes) {
   status outcome = status::ok;
@@ -125,7 +125,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE descriptor describe_put(const address& to, const
 
 /// A put whose arguments have been checked. `Source` is a `const std::byte*` or a `local_handle`.
 template <class Group, class Source, class Note>
-WARPWEFT_DEVICE WARPWEFT_INLINE status put_checked(const Group& lanes, const world_handle& world, call during,
+WARPWEFT_DEVICE WARPWEFT_INLINE status put_checked(const Group& lanes, const world_handle& world, operation during,
                                                    const remote_handle& remote, const Source& source, std::size_t count,
                                                    std::size_t size, const Note& note) {
   constexpr bool plain = !std::is_same_v<Source, local_handle>;
@@ -158,7 +158,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status put_checked(const Group& lanes, const wor
 
 /// A get whose arguments have been checked. `Target` is a `std::byte*` or a `local_handle`.
 template <class Group, class Target>
-WARPWEFT_DEVICE WARPWEFT_INLINE status get_checked(const Group& lanes, const world_handle& world, call during,
+WARPWEFT_DEVICE WARPWEFT_INLINE status get_checked(const Group& lanes, const world_handle& world, operation during,
                                                    const Target& target, const remote_handle& remote, std::size_t count,
                                                    std::size_t size) {
   if (count == 0) return status::ok;
@@ -189,7 +189,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status get_checked(const Group& lanes, const wor
 
 /// Synchronizes the group, and gives every member the leader's verdict on the arguments.
 template <class Group, class Local, class Note>
-WARPWEFT_DEVICE WARPWEFT_INLINE status enter_transfer(const Group& lanes, const world_handle& world, call during,
+WARPWEFT_DEVICE WARPWEFT_INLINE status enter_transfer(const Group& lanes, const world_handle& world, operation during,
                                                       const remote_handle& remote, const Local& local,
                                                       std::size_t count, std::size_t size, const Note& note) {
   return lead(lanes, [&]() WARPWEFT_INLINE_LAMBDA {

@@ -22,7 +22,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE std::uint64_t read_counter(const signal_handle& 
 }
 
 /// The leader waits until the counter is `count` past `base`.
-WARPWEFT_DEVICE WARPWEFT_INLINE status await_counter(const world_handle& world, call during,
+WARPWEFT_DEVICE WARPWEFT_INLINE status await_counter(const world_handle& world, operation during,
                                                      const counter_handle& counter, std::uint64_t base,
                                                      std::uint64_t count) {
   end_burst(world);
@@ -56,8 +56,8 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status wait_until(const Who& who, const world_vi
   const auto& handle = access::handle(world);
   const auto& counter = access::handle(signal);
   return lead(platform::adapt(who), [&]() WARPWEFT_INLINE_LAMBDA {
-    const status checked = check_counters(handle, call::wait_until, counter.array, counter.index, 1);
-    return checked != status::ok ? checked : await_counter(handle, call::wait_until, counter, 0, value);
+    const status checked = check_counters(handle, operation::wait_until, counter.array, counter.index, 1);
+    return checked != status::ok ? checked : await_counter(handle, operation::wait_until, counter, 0, value);
   });
 }
 
@@ -69,12 +69,13 @@ WARPWEFT_DEVICE WARPWEFT_INLINE result<bool> test(const Who& who, const world_vi
   const auto& handle = access::handle(world);
   const auto& counter = access::handle(signal);
   return lead(platform::adapt(who), [&]() WARPWEFT_INLINE_LAMBDA -> result<bool> {
-    const status checked = check_counters(handle, call::test, counter.array, counter.index, 1);
+    const status checked = check_counters(handle, operation::test, counter.array, counter.index, 1);
     if (checked != status::ok) return {false, checked};
     if (read_counter(counter.array, counter.index) >= value) return {true, status::ok};
     // The caller may be spinning on this, so it must make progress and see failures as a wait does.
     patience{}.pause(handle, awaiting::peer);
-    if (platform::cancelled()) return {false, fail_with(handle, {status::aborted, call::test, problem::cancelled})};
+    if (platform::cancelled())
+      return {false, fail_with(handle, {status::aborted, operation::test, problem::cancelled})};
     return {false, current_failure(handle)};
   });
 }
@@ -88,14 +89,21 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status consume(const Who& who, const world_view&
   const auto& handle = access::handle(world);
   const auto& counter = access::handle(signal);
   return lead(platform::adapt(who), [&]() WARPWEFT_INLINE_LAMBDA {
-    const status checked = check_counters(handle, call::consume, counter.array, counter.index, 1);
+    const status checked = check_counters(handle, operation::consume, counter.array, counter.index, 1);
     if (checked != status::ok) return checked;
     std::uint64_t* cursor = counter.array.cursors + counter.index;
     const std::uint64_t base = platform::load<scope::device>(cursor);
-    const status waited = await_counter(handle, call::consume, counter, base, count);
+    const status waited = await_counter(handle, operation::consume, counter, base, count);
     if (waited == status::ok) platform::store<scope::device>(cursor, base + count);
     return waited;
   });
+}
+
+/// The value of this rank's counter; 0 if there is no such counter. What its signals cover is then visible to the
+/// calling lane, which may be any. A loop on it belongs in `wait_for`, which sees failures and keeps traffic moving.
+WARPWEFT_DEVICE WARPWEFT_INLINE std::uint64_t signal_value(const signal_ref& signal) {
+  const auto& counter = detail::access::handle(signal);
+  return counter.index < counter.array.count ? detail::read_counter(counter.array, counter.index) : 0;
 }
 
 /// How much of the counter `consume` and `wait_any` have taken; 0 if there is no such counter. Any lane may call it.
@@ -112,7 +120,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE result<std::uint64_t> consumed(const Who& who, c
   using namespace detail;
   const auto& counter = access::handle(signal);
   return lead(platform::adapt(who), [&]() -> result<std::uint64_t> {
-    const status checked = check_counters(access::handle(world), call::consumed, counter.array, counter.index, 1);
+    const status checked = check_counters(access::handle(world), operation::consumed, counter.array, counter.index, 1);
     return {checked == status::ok ? consumed(signal) : 0, checked};
   });
 }
@@ -128,9 +136,9 @@ WARPWEFT_DEVICE result<std::size_t> wait_any(const Who& who, const world_view& w
   const auto lanes = platform::adapt(who);
 
   const result<std::size_t> start = lead(lanes, [&]() -> result<std::size_t> {
-    const status checked = check_counters(handle, call::wait_any, array, first, count);
+    const status checked = check_counters(handle, operation::wait_any, array, first, count);
     if (checked != status::ok) return {0, checked};
-    if (count == 0) return {0, fail_with(handle, {status::invalid_argument, call::wait_any, problem::no_signals})};
+    if (count == 0) return {0, fail_with(handle, {status::invalid_argument, operation::wait_any, problem::no_signals})};
     end_burst(handle);
     const std::uint64_t next = platform::load<scope::device>(array.cursors + array.count) - first;
     return {next < count ? next : 0, status::ok};
@@ -152,7 +160,7 @@ WARPWEFT_DEVICE result<std::size_t> wait_any(const Who& who, const world_view& w
     const status state = lead(lanes, [&] {
       if (step >= count) {
         return wait.endure(handle, awaiting::peer,
-                           {status::timeout, call::wait_any, problem::awaited_any, -1, array.id, first, count});
+                           {status::timeout, operation::wait_any, problem::awaited_any, -1, array.id, first, count});
       }
       std::uint64_t* cursor = array.cursors + index_at(step);
       platform::store<scope::device>(cursor, platform::load<scope::device>(cursor) + 1);

@@ -35,6 +35,7 @@ class kernel_memory {
     state_ = platform::allocate_private(on, sizeof(world_state) + channels_ * sizeof(channel_state));
     const std::vector<channel_state> fresh(channels_, first_state(tuned.first_index));
     platform::upload(on, state_->lanes() + sizeof(world_state), fresh.data(), channels_ * sizeof(channel_state));
+    upload(offsetof(world_state, ticks_per_millisecond), on.ticks_per_second() / 1000);
   }
 
   [[nodiscard]] mailbox& shared() const { return *reinterpret_cast<mailbox*>(pinned_->host()); }
@@ -63,15 +64,15 @@ class kernel_memory {
 
   void keep(const journal_state& journal) const { upload(offsetof(world_state, journal), journal); }
 
-  /// Takes the directory's first free place, if there is one. Running kernels may read it, so its length comes last.
+  /// Takes the directory's first free place, if there is one. Running kernels may read it, so its id comes last.
   [[gnu::cold]] std::optional<std::uint32_t> list(const directory_entry& entry) {
     std::uint32_t place = 0;
     while (place < directory_places && listed_[place]) ++place;
     if (place == directory_places) return std::nullopt;
     directory_entry empty = entry;
-    empty.bytes = 0;
+    empty.id = 0;
     upload(entry_offset(place), empty);
-    upload(entry_offset(place) + offsetof(directory_entry, bytes), entry.bytes);
+    upload(entry_offset(place) + offsetof(directory_entry, id), entry.id);
     listed_[place] = true;
     places_used_ = std::max(places_used_, place + 1);
     upload(offsetof(world_state, places_used), places_used_);
@@ -79,7 +80,7 @@ class kernel_memory {
   }
 
   [[gnu::cold]] void unlist(std::uint32_t place) {
-    upload(entry_offset(place) + offsetof(directory_entry, bytes), std::uint64_t{0});
+    upload(entry_offset(place) + offsetof(directory_entry, id), std::uint32_t{0});
     listed_[place] = false;
   }
 

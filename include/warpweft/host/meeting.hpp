@@ -38,7 +38,6 @@ class meeting {
 
   [[nodiscard]] const char* call() const { return call_; }
   [[nodiscard]] std::uint64_t id() const { return group_.id; }
-  [[nodiscard]] bool is_whole_world() const { return group_.id == 0; }
   [[nodiscard]] std::size_t size() const {
     return group_.members.empty() ? static_cast<std::size_t>(control_.size()) : group_.members.size();
   }

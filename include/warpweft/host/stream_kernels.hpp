@@ -35,7 +35,7 @@ enum class direction : std::uint8_t { put, get };
 template <direction Way, class Local, class Note>
 struct transfer {
   world_handle world;
-  call during;
+  operation during;
   remote_handle remote;
   Local local;
   std::size_t count;
@@ -94,11 +94,13 @@ struct wait {
 
 struct order {
   world_view world;
-  call which;
+  operation which;
 
   template <class Block>
   WARPWEFT_DEVICE void run(const Block& block) const {
-    which == call::fence ? fence(block, world) : which == call::quiet ? quiet(block, world) : flush_local(block, world);
+    which == operation::fence   ? fence(block, world)
+    : which == operation::quiet ? quiet(block, world)
+                                : flush_local(block, world);
   }
 };
 
@@ -147,17 +149,17 @@ inline int blocks_for(std::size_t count, std::size_t size) {
 }
 
 template <direction Way, class T, class Local, class Note = no_notification>
-void enqueue_transfer(stream_view on, const world_view& world, call during, const remote_ref<T>& remote,
+void enqueue_transfer(stream_view on, const world_view& world, operation during, const remote_ref<T>& remote,
                       const Local& local, std::size_t count, const Note& note = {}) {
-  using operation = transfer<Way, Local, Note>;
-  launch(on, grid{blocks_for(count, sizeof(T))}, run<operation>,
-         operation{access::handle(world), during, access::handle(remote), local, count, sizeof(T), note});
+  using work = transfer<Way, Local, Note>;
+  launch(on, grid{blocks_for(count, sizeof(T))}, run<work>,
+         work{access::handle(world), during, access::handle(remote), local, count, sizeof(T), note});
 }
 
 /// A check of a put's signal, so that a bad one stops the put.
 struct signal_check {
   world_handle world;
-  call during;
+  operation during;
   notification note;
 
   template <class Block>
@@ -168,8 +170,8 @@ struct signal_check {
 
 /// With several blocks the signal is a kernel of its own, which the stream puts after them all.
 template <class Who, class T, class Local>
-void put_then_signal(const Who& on, const world_view& world, call during, const remote_ref<T>& to, const Local& source,
-                     std::size_t count, const signal_ref& counter, std::uint64_t add) {
+void put_then_signal(const Who& on, const world_view& world, operation during, const remote_ref<T>& to,
+                     const Local& source, std::size_t count, const signal_ref& counter, std::uint64_t add) {
   const notification note(to.peer(), counter, add);
   if (blocks_for(count, sizeof(T)) == 1)
     return enqueue_transfer<direction::put>(on, world, during, to, source, count, note);

@@ -14,28 +14,28 @@ template <stream_like Who, element T>
 void put(const Who& on, const world_view& world, const remote_ref<T>& to, const std::type_identity_t<T>* source,
          std::size_t count) {
   detail::on_stream::enqueue_transfer<detail::on_stream::direction::put>(
-      on, world, detail::call::put, to, reinterpret_cast<const std::byte*>(source), count);
+      on, world, operation::put, to, reinterpret_cast<const std::byte*>(source), count);
 }
 
 template <stream_like Who, element T>
 void put_async(const Who& on, const world_view& world, const remote_ref<T>& to, const local_ref<T>& source,
                std::size_t count) {
-  detail::on_stream::enqueue_transfer<detail::on_stream::direction::put>(on, world, detail::call::put_async, to,
+  detail::on_stream::enqueue_transfer<detail::on_stream::direction::put>(on, world, operation::put_async, to,
                                                                          detail::access::handle(source), count);
 }
 
 template <stream_like Who, element T>
 void put_signal(const Who& on, const world_view& world, const remote_ref<T>& to, const std::type_identity_t<T>* source,
                 std::size_t count, const signal_ref& signal, std::uint64_t add = 1) {
-  detail::on_stream::put_then_signal(on, world, detail::call::put_signal, to,
-                                     reinterpret_cast<const std::byte*>(source), count, signal, add);
+  detail::on_stream::put_then_signal(on, world, operation::put_signal, to, reinterpret_cast<const std::byte*>(source),
+                                     count, signal, add);
 }
 
 template <stream_like Who, element T>
 void put_signal_async(const Who& on, const world_view& world, const remote_ref<T>& to, const local_ref<T>& source,
                       std::size_t count, const signal_ref& signal, std::uint64_t add = 1) {
-  detail::on_stream::put_then_signal(on, world, detail::call::put_signal_async, to, detail::access::handle(source),
-                                     count, signal, add);
+  detail::on_stream::put_then_signal(on, world, operation::put_signal_async, to, detail::access::handle(source), count,
+                                     signal, add);
 }
 
 template <stream_like Who, element T, class Value = T>
@@ -47,23 +47,23 @@ void put_value(const Who& on, const world_view& world, const remote_ref<T>& to, 
 template <stream_like Who, element T>
 void put_strided(const Who& on, const world_view& world, const remote_ref<T>& to, const std::type_identity_t<T>* source,
                  const strided& shape) {
-  using operation = std::conditional_t<stream_like<Who>, detail::on_stream::runs, Who>;  // instantiated only on use
-  launch(on, grid{1}, detail::on_stream::run<operation>,
-         operation{detail::access::handle(world), detail::access::handle(to),
-                   reinterpret_cast<const std::byte*>(source), shape, sizeof(T)});
+  using work = std::conditional_t<stream_like<Who>, detail::on_stream::runs, Who>;  // instantiated only on use
+  launch(on, grid{1}, detail::on_stream::run<work>,
+         work{detail::access::handle(world), detail::access::handle(to), reinterpret_cast<const std::byte*>(source),
+              shape, sizeof(T)});
 }
 
 template <stream_like Who, element T>
 void get(const Who& on, const world_view& world, std::type_identity_t<T>* target, const remote_ref<T>& from,
          std::size_t count) {
-  detail::on_stream::enqueue_transfer<detail::on_stream::direction::get>(on, world, detail::call::get, from,
+  detail::on_stream::enqueue_transfer<detail::on_stream::direction::get>(on, world, operation::get, from,
                                                                          reinterpret_cast<std::byte*>(target), count);
 }
 
 template <stream_like Who, element T>
 void get_async(const Who& on, const world_view& world, const local_ref<T>& target, const remote_ref<T>& from,
                std::size_t count) {
-  detail::on_stream::enqueue_transfer<detail::on_stream::direction::get>(on, world, detail::call::get_async, from,
+  detail::on_stream::enqueue_transfer<detail::on_stream::direction::get>(on, world, operation::get_async, from,
                                                                          detail::access::handle(target), count);
 }
 
@@ -84,17 +84,17 @@ void consume(const Who& on, const world_view& world, const signal_ref& signal, s
 
 template <stream_like Who>
 void flush_local(const Who& on, const world_view& world) {
-  detail::on_stream::enqueue(on, detail::on_stream::order{world, detail::call::flush_local});
+  detail::on_stream::enqueue(on, detail::on_stream::order{world, operation::flush_local});
 }
 
 template <stream_like Who>
 void fence(const Who& on, const world_view& world) {
-  detail::on_stream::enqueue(on, detail::on_stream::order{world, detail::call::fence});
+  detail::on_stream::enqueue(on, detail::on_stream::order{world, operation::fence});
 }
 
 template <stream_like Who>
 void quiet(const Who& on, const world_view& world) {
-  detail::on_stream::enqueue(on, detail::on_stream::order{world, detail::call::quiet});
+  detail::on_stream::enqueue(on, detail::on_stream::order{world, operation::quiet});
 }
 
 template <stream_like Who, atomic_integer T>

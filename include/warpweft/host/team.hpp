@@ -2,14 +2,16 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <numeric>
+#include <optional>
 #include <utility>
 #include <vector>
 
-#include <warpweft/collectives/team_view.hpp>
+#include <warpweft/collectives/duty.hpp>
 #include <warpweft/host/signal_array.hpp>
 #include <warpweft/host/team_tables.hpp>
 #include <warpweft/host/window.hpp>
@@ -21,19 +23,23 @@ class team;
 
 namespace detail {
 
+static_assert(rank_bits <= collective::member_bits && offset_bits <= collective::window_shift);
+
 /// For tests that need a deep tree, or several hosts, from a few ranks. It is the same on every rank, but for `blocks`.
 struct team_tuning {
   int group = collective::max_group;
   std::vector<int> hosts{};       // by rank in the team; empty for the real ones
   std::size_t scratch_bytes = 0;  // 0 for the world's setting
   int blocks = 0;                 // a power of two; 0 for the back end's choice
+  std::optional<std::chrono::milliseconds> long_wait{};
 };
 
 struct team_parts {
   std::shared_ptr<world_core> core;
   rank_group group;
   std::vector<collective::member> members;
-  window<std::byte> scratch;
+  window<std::uint64_t> scratch;
+  window<std::uint64_t> notes;
   signal_array counters;
   collective::team_tables tables;
   team_handle handle;
@@ -49,9 +55,7 @@ class team {
  public:
   team() = default;
 
-  [[nodiscard]] team_view view() const {
-    return inside_ ? detail::access::make<team_view>(inside_->handle) : team_view();
-  }
+  [[nodiscard]] team_view view() const { return inside_ ? detail::team_access::view(inside_->handle) : team_view(); }
   operator team_view() const { return view(); }  // NOLINT(*-explicit-*): as std::string converts to its view
 
   [[nodiscard]] int rank() const { return view().rank(); }
@@ -120,6 +124,11 @@ inline int team_blocks(const settings& config) {
   return config.cpu_lanes > 1 ? 2 : 1;
 }
 
+/// When a wait starts to compare notes: late enough to cost a healthy job nothing, and well before its time-out.
+inline std::chrono::milliseconds long_wait(const settings& config) {
+  return std::min(std::chrono::milliseconds(250), std::chrono::ceil<std::chrono::milliseconds>(config.timeout / 8));
+}
+
 /// (all of `group`)
 [[gnu::cold]] inline team make_team(const std::shared_ptr<world_core>& core, rank_group group, const char* call,
                                     const team_tuning& tuned) {
@@ -145,20 +154,27 @@ inline int team_blocks(const settings& config) {
   collective::team_shape shape;
   all.together([&] {
     shape = collective::shape_team(ranks, tuned.hosts.empty() ? hosts : tuned.hosts, parts.handle.rank, terms);
+    shape.plan.long_wait = static_cast<std::uint64_t>(tuned.long_wait.value_or(long_wait(core->config())).count());
     parts.tables = collective::team_tables(core->device(), shape);
   });
-  parts.scratch = claim<window<std::byte>>(
-      core, parts.group, call,
-      {.origin = window_origin::allocated, .count = shape.scratch_bytes, .element_bytes = 1, .for_team = true});
-  parts.counters = claim<signal_array>(core, parts.group, call,
-                                       {.origin = window_origin::signals,
-                                        .count = shape.counters,
-                                        .element_bytes = sizeof(std::uint64_t),
-                                        .for_team = true});
+  const auto words = [](window_origin origin, std::size_t count, bool atomics = false) {
+    return window_request{.origin = origin,
+                          .count = count,
+                          .element_bytes = sizeof(std::uint64_t),
+                          .options = {.atomics = atomics},
+                          .for_team = true};
+  };
+  const std::size_t note_words = shape.channels.size() * collective::note_words_per_channel;
+  parts.scratch = claim<window<std::uint64_t>>(
+      core, parts.group, call, words(window_origin::allocated, shape.scratch_bytes / sizeof(std::uint64_t)));
+  parts.notes =
+      claim<window<std::uint64_t>>(core, parts.group, call, words(window_origin::allocated, note_words, true));
+  parts.counters = claim<signal_array>(core, parts.group, call, words(window_origin::signals, shape.counters));
   parts.members = std::move(shape.members);
 
   team_handle& handle = parts.handle;
   handle.scratch = parts.scratch.view();
+  handle.notes = parts.notes.view();
   handle.counters = parts.counters.view();
   handle.plan = parts.tables.plan();
   handle.members = shape.plan.members;
@@ -183,6 +199,7 @@ inline team make_world_team(const std::shared_ptr<world_core>& core) { return ma
   }
   if (parts->handle.size != 0) {
     release(core, parts->group, std::move(parts->scratch));
+    release(core, parts->group, std::move(parts->notes));
     release(core, parts->group, std::move(parts->counters));
   }
   parts.reset();

@@ -184,6 +184,8 @@ inline void share_scratch(team_shape& shape, const team_terms& terms) {
     channel.shelves = channel.inboxes + channel.slot(std::uint64_t{shape.inboxes} * stripes * slots_per_inbox);
     shape.scratch_bytes += channel.slot(slots * stripes);
     shape.counters += std::size_t{shape.inboxes} * stripes;
+    channel.first_notice_counter = static_cast<std::uint32_t>(shape.counters);
+    shape.counters += plan.links;
     shape.channels.push_back(channel);
   }
   plan.first_doorbell = static_cast<std::uint32_t>(shape.counters);

@@ -47,11 +47,11 @@ inline int track_of(const journal_event& event) {
 [[gnu::cold]] inline std::string trace_slice(const journal_event& event, int rank, std::uint64_t begin,
                                              double seconds) {
   const auto kind = static_cast<event_kind>(event.label >> 24U);
-  const auto within = static_cast<call>(event.label >> 8U & 0xffU);
+  const auto within = static_cast<operation>(event.label >> 8U & 0xffU);
   const char* category = kind == event_kind::wait ? "wait" : kind == event_kind::direct ? "direct" : "network";
   const std::string name =
-      text("%s%s%s%s", within == call::none ? "" : name_of(within), within == call::none ? "" : ": ",
-           kind == event_kind::wait ? "wait in " : "", name_of(static_cast<call>(event.label & 0xffU)));
+      text("%s%s%s%s", within == operation::none ? "" : to_string(within), within == operation::none ? "" : ": ",
+           kind == event_kind::wait ? "wait in " : "", to_string(static_cast<operation>(event.label & 0xffU)));
   const auto length = static_cast<std::uint64_t>(seconds * 1e9);  // printed as integers, whatever the locale
   return text(R"(,%s{"ph":"X","name":%s,"cat":"%s","pid":%d,"tid":%d,"ts":%)" PRIu64 ".%03" PRIu64 R"(,"dur":%)" PRIu64
               ".%03" PRIu64 R"(,"args":{"peer":%d,"bytes":%)" PRIu64 "}}",

@@ -31,6 +31,8 @@ class window {
   [[nodiscard]] T* direct(int peer) const { return view().direct(peer); }
   [[nodiscard]] remote_ref<T> remote(int peer, std::size_t offset = 0) const { return view().remote(peer, offset); }
   [[nodiscard]] local_ref<T> local(std::size_t offset = 0) const { return view().local(offset); }
+  [[nodiscard]] bool coherent() const { return view().coherent(); }
+  [[nodiscard]] window_view<std::byte> as_bytes() const { return view().as_bytes(); }
 
   /// Where this rank's part lives: `device` or `host`. An empty owner says `automatic`.
   [[nodiscard]] warpweft::placement placement() const {

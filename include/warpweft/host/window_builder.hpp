@@ -119,15 +119,15 @@ class window_builder {
       }
       const platform::segment* mapped = map(window, peer, theirs);
       entries[index] = {mapped == nullptr ? nullptr : mapped->lanes() + theirs.offset,
-                        theirs.count | (near_.near(peer) ? peer_entry::near_bit : 0)};
+                        theirs.count * window.request.element_bytes | (near_.near(peer) ? peer_entry::near_bit : 0)};
       atomics = atomics && (theirs.count == 0 || (mapped != nullptr && mapped->atomics()));
       if (mapped == nullptr && theirs.count != 0) expect_network();
     }
     publish(window, std::move(entries));
     nics_.set_route(window.number, &window.route);
-    if (group.is_whole_world() && window.request.origin != window_origin::signals) {
-      window.directory_place = kernels_.list({window.handle.data, window.bytes(), window.handle.peers, window.handle.id,
-                                              static_cast<std::uint32_t>(window.request.element_bytes)});
+    if (!window.request.for_team && window.request.origin != window_origin::signals) {
+      window.directory_place = kernels_.list(
+          {window.handle.data, window.bytes(), window.handle.peers, window.handle.id, window.handle.coherent});
     }
     return atomics;
   }
@@ -242,7 +242,8 @@ class window_builder {
                      .peers = table,
                      .host_peers = device_.memory_is_host() ? table : window.host_table.data(),
                      .id = tag_ << window_bits | window.number,
-                     .ranks = static_cast<int>(ranks_)};
+                     .ranks = static_cast<int>(ranks_),
+                     .coherent = window.memory->coherent()};
     if (window.request.origin != window_origin::signals) return;
     window.signals = {.mapped = reinterpret_cast<std::uint64_t*>(window.handle.data),
                       .proxied = reinterpret_cast<const std::uint64_t*>(window.proxied.lanes()),

@@ -81,10 +81,10 @@ class service {
   /// Makes a kernel's fault the job's failure.
   void relay_fault() const {
     const fault_record& record = setup_.shared->fault;
-    const std::uint32_t code = __atomic_load_n(&record.code, __ATOMIC_ACQUIRE);  // pairs with record_fault
+    const std::uint32_t code = __atomic_load_n(&record.code, __ATOMIC_ACQUIRE);  // pairs with publish_fault
     if (code == 0 || has_failed()) return;
     const fault_context world{control_.rank(), control_.size(), static_cast<int>(setup_.rings.size()),
-                              seconds(setup_.timeout)};
+                              seconds(setup_.timeout), setup_.shared->words};
     const auto cause = static_cast<status>(code);
     control_.fail(cause, describe(record, world) + (cause == status::timeout ? name_leavers() : ""));
   }

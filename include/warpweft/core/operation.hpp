@@ -1,0 +1,95 @@
+// The calls that a kernel can make, as values.
+#pragma once
+
+#include <cstdint>
+
+#include <warpweft/core/config.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI {
+
+/// Failures and the trace name these.
+enum class operation : std::uint8_t {
+  none,
+  put,
+  put_value,
+  get,
+  put_async,
+  get_async,
+  put_signal,
+  put_signal_async,
+  put_strided,
+  signal_add,
+  wait_until,
+  test,
+  consume,
+  consumed,
+  wait_any,
+  wait_for,
+  send_now,
+  flush_local,
+  fence,
+  quiet,
+  atomic_add,
+  atomic_fetch_add,
+  atomic_exchange,
+  atomic_compare_exchange,
+  grid_sync,
+  fail,
+  barrier,
+  broadcast,
+  reduce,
+  all_reduce,
+  all_gather,
+  reduce_scatter,
+  all_to_all,
+  all_to_all_v,
+  send,
+  recv,
+  send_recv,
+};
+
+/// The enumerator's name, such as "all_reduce".
+WARPWEFT_HOST_DEVICE constexpr const char* to_string(operation which) {
+  switch (which) {
+    case operation::none: return "none";
+    case operation::put: return "put";
+    case operation::put_value: return "put_value";
+    case operation::get: return "get";
+    case operation::put_async: return "put_async";
+    case operation::get_async: return "get_async";
+    case operation::put_signal: return "put_signal";
+    case operation::put_signal_async: return "put_signal_async";
+    case operation::put_strided: return "put_strided";
+    case operation::signal_add: return "signal_add";
+    case operation::wait_until: return "wait_until";
+    case operation::test: return "test";
+    case operation::consume: return "consume";
+    case operation::consumed: return "consumed";
+    case operation::wait_any: return "wait_any";
+    case operation::wait_for: return "wait_for";
+    case operation::send_now: return "send_now";
+    case operation::flush_local: return "flush_local";
+    case operation::fence: return "fence";
+    case operation::quiet: return "quiet";
+    case operation::atomic_add: return "atomic_add";
+    case operation::atomic_fetch_add: return "atomic_fetch_add";
+    case operation::atomic_exchange: return "atomic_exchange";
+    case operation::atomic_compare_exchange: return "atomic_compare_exchange";
+    case operation::grid_sync: return "grid_sync";
+    case operation::fail: return "fail";
+    case operation::barrier: return "barrier";
+    case operation::broadcast: return "broadcast";
+    case operation::reduce: return "reduce";
+    case operation::all_reduce: return "all_reduce";
+    case operation::all_gather: return "all_gather";
+    case operation::reduce_scatter: return "reduce_scatter";
+    case operation::all_to_all: return "all_to_all";
+    case operation::all_to_all_v: return "all_to_all_v";
+    case operation::send: return "send";
+    case operation::recv: return "recv";
+    case operation::send_recv: return "send_recv";
+  }
+  return "unknown";
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI

@@ -1,0 +1,54 @@
+// Finding the window that a pointer lies in, for code that is given only pointers.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <warpweft/core/window_view.hpp>
+#include <warpweft/device/checks.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI {
+
+/// A byte of a window, by a name that a peer can use.
+struct location {
+  int window = -1;  ///< For `window_at`, and the same on every rank. Negative for plain memory.
+  std::size_t offset = 0;
+
+  [[nodiscard]] WARPWEFT_HOST_DEVICE explicit operator bool() const { return window >= 0; }
+};
+
+/// The window that `locate` gave this number on any rank, or an empty view if there is none. Any lane may call it, and
+/// only kernels can use the view. It has no atomics.
+WARPWEFT_DEVICE WARPWEFT_INLINE window_view<std::byte> window_at(const world_view& world, int window) {
+  using namespace detail;
+  const world_state* state = access::handle(world).state;
+  if (state == nullptr || static_cast<std::uint32_t>(window) >= directory_places) return {};
+  const directory_entry& entry = state->directory[window];
+  const std::uint32_t id = platform::load_acquire<scope::system>(&entry.id);  // pairs with the host's last write
+  if (id == 0) return {};
+  return access::make<window_view<std::byte>>(window_handle{entry.data, entry.bytes, entry.peers, entry.peers, id,
+                                                            world.size(), atomic_agent::none, entry.coherent});
+}
+
+/// Where the `count` elements at `data` lie in this rank's part of a window. Of the windows that exist at one time,
+/// the first 256 can be found. Any lane may call it.
+template <class T>
+WARPWEFT_DEVICE location locate(const world_view& world, const T* data, std::size_t count) {
+  using namespace detail;
+  const world_state* state = access::handle(world).state;
+  if (state == nullptr) return {};
+  const std::uint32_t places = platform::load_acquire<scope::system>(&state->places_used);  // pairs with the host
+  WARPWEFT_NO_UNROLL
+  for (std::uint32_t place = 0; place < places; ++place) {
+    const directory_entry& entry = state->directory[place];
+    const std::uint32_t id = platform::load_acquire<scope::system>(&entry.id);  // pairs with the host's last write
+    if (id == 0) continue;
+    const std::size_t offset = reinterpret_cast<std::uintptr_t>(data) - reinterpret_cast<std::uintptr_t>(entry.data);
+    if (offset >= entry.bytes || count > (entry.bytes - offset) / sizeof(T)) continue;
+    // The host may have given the place to another window between the two loads.
+    if (platform::load_acquire<scope::system>(&entry.id) == id) return {static_cast<int>(place), offset};
+  }
+  return {};
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI

@@ -1,0 +1,51 @@
+// Waiting for a condition of the caller's own, as safely as for a signal.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include <warpweft/device/checks.hpp>
+#include <warpweft/device/fail.hpp>
+#include <warpweft/device/patience.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI {
+
+/// Returns once `ready()` is true, or with the world's failure or a `timeout`. The group's first lane calls `ready`,
+/// which may take the milliseconds waited so far and may make calls of its own as `this_thread()`. What it saw through
+/// `signal_value` is then visible to the whole group.
+///
+/// `peer` is the rank that the trace shows as awaited. The parts of `what` are as for `fail`, and complete the
+/// sentence "timed out waiting for".
+template <group Who, class Ready, class... Parts>
+WARPWEFT_DEVICE WARPWEFT_INLINE status wait_for(const Who& who, const world_view& world, int peer, Ready&& ready,
+                                                const Parts&... what) {
+  using namespace detail;
+  const auto& handle = access::handle(world);
+  return lead(platform::adapt(who), [&]() WARPWEFT_INLINE_LAMBDA {
+    const operation during = name_within(handle, operation::wait_for);
+    if (const status checked = check_world(handle, during); checked != status::ok) return checked;
+    end_burst(handle);
+    patience wait;
+    [[maybe_unused]] std::uint64_t milliseconds = 0;
+    do {
+      if constexpr (requires { ready(); }) {
+        if (ready()) return status::ok;
+      } else {
+        wait.tell_time(handle, milliseconds);
+        if (ready(std::uint64_t{milliseconds})) return status::ok;
+      }
+    } while (wait.holds(handle, awaiting::peer, during, peer));
+    if (platform::cancelled()) return fail_with(handle, {status::aborted, during, problem::cancelled});
+    return narrator::record(world_handle{handle}, status::timeout, during, problem::awaited_words, what...);
+  });
+}
+
+/// The same, for no rank in particular.
+template <group Who, class Ready, class... Parts>
+  requires(!std::is_arithmetic_v<std::remove_reference_t<Ready>>)
+WARPWEFT_DEVICE WARPWEFT_INLINE status wait_for(const Who& who, const world_view& world, Ready&& ready,
+                                                const Parts&... what) {
+  return wait_for(who, world, -1, ready, what...);
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI

@@ -1,0 +1,102 @@
+// Buffers that lie in windows are used in place.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "uneven.hpp"
+
+namespace trials {
+
+inline constexpr std::size_t landed_count = ww::detail::collective::least_landed + 13;
+
+inline std::size_t bytes_in_use(const std::byte* memory, std::size_t bytes) {
+  return bytes - static_cast<std::size_t>(std::ranges::count(suite::download(memory, bytes), std::byte{0}));
+}
+
+/// A new team's scratch is all zero.
+inline std::size_t scratch_in_use(const ww::team& team) {
+  const auto scratch = ww::detail::team_access::handle(team).scratch.as_bytes();
+  return bytes_in_use(scratch.data(), scratch.size());
+}
+
+/// Less than any payload here would leave: it allows for the headers.
+inline constexpr std::size_t headers_alone = 8 << 10;
+
+/// The collectives that only move data.
+inline std::vector<trial> moves(bool in_place) {
+  std::vector<trial> list;
+  for (const operation what :
+       {operation::broadcast, operation::all_gather, operation::all_to_all, operation::send_recv}) {
+    list.push_back({.what = what, .count = landed_count, .root = 1, .in_place = in_place, .out_skew = 5});
+  }
+  return list;
+}
+
+WW_SCENARIO("what moves into a window passes through no scratch, whatever memory it comes from", "[data]",
+            .ranks = {3}) {
+  for (const ww::detail::team_tuning& shape : shapes(world.size())) {
+    for (const int plain_rank : {-1, 1}) {
+      shaped_team made(world, shape);
+      const setting how{.on_stream = world.rank() != 0, .in_window = true, .opts_out = world.rank() == plain_rank};
+      batch<bytes>(made.team, moves(false), how).run(world);
+      trade(world, made.team, [](int from, int to) { return from == to + 1 ? landed_count : 0; }, true, -1, how);
+      if (world.rank() != plain_rank) EXPECT(scratch_in_use(made.team) < headers_alone);
+      world.release(std::move(made.team));
+    }
+  }
+}
+
+WW_SCENARIO("on the network, a window is sent with no staging, and only a reduction's operands take scratch", "[data]",
+            .ranks = {2}, .adjust = suite::network_route) {
+  const ww::detail::team_tuning shape{.long_wait = std::chrono::hours(1)};  // notes would use the staging
+  const auto staging_in_use = [&] {
+    return bytes_in_use(ww::detail::access::handle(world.view()).staging, ww::detail::staging_bytes);
+  };
+  const auto scratch_for = [&](const std::vector<trial>& list, bool in_window) {
+    const shaped_team made(world, shape);
+    batch<bytes>(made.team, list, {.in_window = in_window}).run(world);
+    return scratch_in_use(made.team);
+  };
+  constexpr std::size_t count = 512 << 10;
+  const std::vector<trial> reduction{{.what = operation::all_reduce, .count = count, .in_place = true}};
+  const std::vector<trial> swap{{.what = operation::all_to_all, .count = count, .in_place = true}};
+  EXPECT(scratch_for(reduction, true) < (count / 2) + headers_alone);
+  EXPECT(scratch_for(swap, true) > count / 2);  // a part must wait somewhere while its place is taken
+  EXPECT_EQ(staging_in_use(), 0);
+  EXPECT(scratch_for(reduction, false) > count - headers_alone);
+  EXPECT(staging_in_use() > headers_alone);
+}
+
+WW_SCENARIO("long results land in windows on any tree, in place or not", "[data]", .ranks = {5}) {
+  std::size_t turn = suite::seed();
+  for (const ww::detail::team_tuning& shape : shapes(world.size())) {
+    shaped_team made(world, shape);
+    std::vector<trial> list = every_kind(world.size(), {landed_count / 2 + 7}, turn++);
+    for (std::size_t i = 0; i < list.size(); ++i) list[i].slow_rank = static_cast<int>((i + turn) % 5);
+    const bool plain = static_cast<std::size_t>(world.rank()) == turn % 5;
+    batch<halves>(made.team, list, {.in_window = true, .order = made.order, .opts_out = plain}).run(world);
+    world.release(std::move(made.team));
+  }
+}
+
+WW_SCENARIO("a sender that disagrees on the count writes nothing to the receiver's window", "[failure]", .ranks = {3}) {
+  for (const int sender : {0, 2}) {  // rank 1 has a link to rank 0, and none to rank 2
+    suite::with_world([&](ww::world& in) {
+      const shaped_team made(in, shapes(in.size()).back());
+      const auto source = suite::upload(std::vector<std::uint8_t>(2 * landed_count, 1));
+      const auto target = in.allocate<std::uint8_t>(source.size());
+      ww::stream stream;
+      suite::meet();
+      if (in.rank() == sender) ww::send(stream, made.team, source.data(), source.size(), 1);
+      if (in.rank() == 1) ww::recv(stream, made.team, target.data(), landed_count, sender);
+      ww::barrier(stream, made.team.channel(1));
+      suite::attempt([&] { in.synchronize(stream); }).expect(ww::status::mismatch, {"count 262170", "count 131085"});
+      suite::meet();
+      EXPECT_EQ(suite::download(target), std::vector<std::uint8_t>(target.size()));
+    });
+  }
+}
+
+}  // namespace trials
