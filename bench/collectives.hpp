@@ -1,4 +1,4 @@
-// warpweft's contenders for collectives, on plain buffers.
+// warpweft's contenders for collectives.
 #pragma once
 
 #include <algorithm>
@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "harness/measure.hpp"
@@ -34,14 +35,15 @@ static WARPWEFT_KERNEL void all_to_all_in_turn(collective job) {
   }
 }
 
-/// Enqueues each call on a stream and waits for them all, as nccl-tests does.
+/// Enqueues each call on a stream and waits for them all, as nccl-tests does. `Floats` is a buffer or a window.
+template <class Floats = ww::buffer<float>>
 class collectives : public contender {
  public:
   collectives(session& on, const workload& load)
       : on_(on),
         load_(load),
-        input_(load.input_bytes() / sizeof(float)),
-        output_(load.output_bytes() / sizeof(float)),
+        input_(allocate(load.input_bytes())),
+        output_(allocate(load.output_bytes())),
         sent_(on.ranks()),
         received_(on.ranks()) {
     std::vector<std::size_t> counts(on.ranks());
@@ -49,7 +51,7 @@ class collectives : public contender {
     on.upload(sent_.data(), std::as_bytes(std::span(counts)));
   }
 
-  [[nodiscard]] std::string name() const override { return "warpweft"; }
+  [[nodiscard]] std::string name() const override { return in_windows ? "in-window" : "warpweft"; }
 
   void load(std::span<const std::byte> input, std::span<const std::byte> output) final {
     on_.upload(input_.data(), input);
@@ -67,6 +69,16 @@ class collectives : public contender {
   }
 
  private:
+  static constexpr bool in_windows = std::is_same_v<Floats, ww::window<float>>;
+
+  [[nodiscard]] Floats allocate(std::size_t bytes) const {
+    if constexpr (in_windows) {
+      return on_.world.template allocate<float>(bytes / sizeof(float));
+    } else {
+      return Floats(bytes / sizeof(float));
+    }
+  }
+
   virtual void enqueue(ww::stream_view stream, work kind, const collective& job) {
     const auto& [team, in, out, count, repeats] = job;
     for (std::uint64_t i = 0; i < repeats; ++i) {
@@ -86,14 +98,14 @@ class collectives : public contender {
 
   session& on_;
   workload load_;
-  ww::buffer<float> input_;
-  ww::buffer<float> output_;
+  Floats input_;
+  Floats output_;
   ww::buffer<std::size_t> sent_;
   ww::buffer<std::size_t> received_;
 };
 
 /// One block of one kernel makes all the calls. For all_reduce and all_to_all.
-class collectives_in_kernel final : public collectives {
+class collectives_in_kernel final : public collectives<> {
  public:
   using collectives::collectives;
 

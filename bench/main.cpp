@@ -39,10 +39,11 @@ contenders collective_field(session& on, const workload& load) {
   if (load.kind == work::moe) {
     field.push_back(std::make_unique<experts>(on, load));
   } else {
-    field.push_back(std::make_unique<collectives>(on, load));
+    field.push_back(std::make_unique<collectives<>>(on, load));
   }
   if (load.kind == work::all_reduce || load.kind == work::all_to_all) {
     field.push_back(std::make_unique<collectives_in_kernel>(on, load));
+    field.push_back(std::make_unique<collectives<ww::window<float>>>(on, load));
   }
   return field;
 }

@@ -13,6 +13,7 @@ matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "warpweft", 
 COLOURS = {
     "warpweft": "#0072b2",
     "in-kernel": "#56b4e9",
+    "in-window": "#999999",
     "libfabric": "#d55e00",
     "copy": "#999999",
     "OpenSHMEM": "#009e73",

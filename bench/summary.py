@@ -3,7 +3,8 @@
 from collections import namedtuple
 from statistics import geometric_mean
 
-OURS = ("warpweft", "in-kernel")  # a collective on a stream, and called by a block of the user's kernel
+# A collective on a stream, called by a block of the user's kernel, and on a stream with its buffers in windows.
+OURS = {"warpweft": "", "in-kernel": " in a kernel", "in-window": " in windows"}
 
 # `speed` is the peer's time over warpweft's. A latency's target is stated the other way up.
 Target = namedtuple("Target", "label route work bytes peer speed is_latency progress", defaults=(False, "automatic"))
@@ -55,7 +56,7 @@ def verdicts(results):
         )
         if ours and theirs:
             yield Verdict(goal.label, goal.peer, ours, theirs, theirs / ours, goal.speed, goal.is_latency)
-    for by, form in zip(OURS, ("on a stream", "in a kernel")):
+    for by, form in (("warpweft", "on a stream"), ("in-kernel", "in a kernel")):
         if speeds := sixteen_speeds(results, by):
             yield Verdict(
                 f"16 collectives {form}, geometric mean", "MPI", None, None, geometric_mean(speeds), 1.4, False
@@ -86,7 +87,7 @@ def timing_rows(results):
         if key.by not in OURS or key.work == "idle":
             continue
         route = key.route + (", proxy thread only" if key.progress == "thread" else "")
-        work = key.work + (" in a kernel" if key.by == "in-kernel" else "")
+        work = key.work + OURS[key.by]
         peers = [
             f"{other.by} {number(theirs['us'])} ({theirs['us'] / row['us']:.2f} x)"
             for other, theirs in results.items()

@@ -180,7 +180,7 @@ class courier : public duty {
     return notify(to, 1 + state.take_credits());
   }
 
-  WARPWEFT_GLUE status await_borrowers() const {
+  WARPWEFT_STEP status await_borrowers() const {
     return for_each_port([&](const port& to) WARPWEFT_INLINE_LAMBDA {
       port_state& state = state_of(to);
       if (!state.lending) return status::ok;

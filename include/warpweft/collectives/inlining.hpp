@@ -6,9 +6,9 @@
 
 #include <warpweft/core/config.hpp>
 
-// WARPWEFT_STEP marks a function that is called, and that calls no other step. WARPWEFT_GLUE marks one that lies
-// between a kernel and a step, or inside a step. WARPWEFT_RARE marks one for a failure or a long wait, which a step may
-// call.
+// WARPWEFT_STEP marks a function that is called. WARPWEFT_GLUE marks one that lies between a kernel and a step, or
+// inside a step. A short message that need not wait goes one call deep. WARPWEFT_RARE marks a function for a failure
+// or a long wait, which stays out of line on a CPU too.
 #if WARPWEFT_DEVICE_PASS
 #define WARPWEFT_STEP WARPWEFT_DEVICE inline __attribute__((noinline))
 #define WARPWEFT_GLUE WARPWEFT_DEVICE WARPWEFT_INLINE

@@ -41,7 +41,7 @@ struct link_use {
 
 /// Starts a call: `use_of(rank)` gives the `link_use`.
 template <class Describe>
-WARPWEFT_GLUE status give_notices(const duty& job, const Describe& use_of) {
+WARPWEFT_STEP status give_notices(const duty& job, const Describe& use_of) {
   return job.for_each_port([&](const port& way) WARPWEFT_INLINE_LAMBDA {
     const link_use use = use_of(way.rank);
     port_state& state = job.state_of(way);
@@ -54,7 +54,7 @@ WARPWEFT_GLUE status give_notices(const duty& job, const Describe& use_of) {
 }
 
 /// Lets a guest send so many more messages. `target` goes with a long transfer's first invitations.
-WARPWEFT_GLUE status invite(const duty& job, const port& from, std::uint64_t messages, const location& target) {
+WARPWEFT_STEP status invite(const duty& job, const port from, std::uint64_t messages, const location target) {
   if (target) {
     const status put = job.put_header(job.world().rank(), notice_cell(job, from.here, 0), as_note(target));
     if (put != status::ok) return put;
@@ -63,7 +63,7 @@ WARPWEFT_GLUE status invite(const duty& job, const port& from, std::uint64_t mes
 }
 
 /// Uses an invitation that has come. A transfer's `first` one replaces what the last said of its landing.
-WARPWEFT_GLUE status accept_invitation(const duty& job, const port& to, bool first) {
+WARPWEFT_STEP status accept_invitation(const duty& job, const port to, bool first) {
   const doorbell bell(job, to.rank);
   std::uint64_t open = 0;
   while (open == 0) open = bell.open();  // again only if another channel has just used an invitation
@@ -78,7 +78,7 @@ WARPWEFT_GLUE status accept_invitation(const duty& job, const port& to, bool fir
 }
 
 /// Waits for the peer's notice, and says where its output starts if this rank should write there.
-WARPWEFT_GLUE result<location> await_landing(const duty& job, const port& to) {
+WARPWEFT_STEP result<location> await_landing(const duty& job, const port to) {
   std::uint64_t note = job.state_of(to).guest_landing;
   if (!to.is_guest()) {
     if (const status waited = await(job, awaited::notice, to); waited != status::ok) return {{}, waited};

@@ -75,7 +75,7 @@ class notes {
 
   /// The wait has ended.
   WARPWEFT_GLUE status withdraw() {
-    if (stripes_ != 0) change(job_.world().rank(), waiting_blocks(), 0 - own_bit(), true);
+    if (stripes_ != 0) add(job_.world().rank(), waiting_blocks(), 0 - own_bit());
     return outcome_;
   }
 
@@ -119,24 +119,24 @@ class notes {
     const intent& called = job_.called();
     const std::uint64_t parties = stripes | static_cast<std::uint64_t>(called.to + 1) << to_shift |
                                   static_cast<std::uint64_t>(called.from + 1) << from_shift;
-    load(me, waiting_blocks());  // for its quiet
-    change(me, word(job_.share().block, bytes_word), called.agreed.bytes, false);
-    change(me, word(job_.share().block, form_word), called.agreed.form, false);
-    change(me, word(job_.share().block, parties_word), parties, false);
-    change(me, word(job_.share().block, token_word), token << 1U | (may_send_ ? 1U : 0U), false);
-    if (stripes_ == 0) change(me, waiting_blocks(), own_bit(), true);
+    const std::uint64_t note[words_per_note] = {called.agreed.bytes, called.agreed.form, parties,
+                                                token << 1U | (may_send_ ? 1U : 0U)};
+    WARPWEFT_NO_UNROLL
+    for (std::uint32_t which = 0; which < words_per_note; ++which) {  // a quiet comes before each change
+      const std::size_t index = word(job_.share().block, which);
+      if (const std::uint64_t old = load(me, index); old != note[which]) add(me, index, note[which] - old);
+    }
+    if (stripes_ == 0) add(me, waiting_blocks(), own_bit());
     stripes_ = stripes;
     token_ = token;
   }
 
-  WARPWEFT_GLUE std::uint64_t load(int peer, std::size_t index) { return change(peer, index, 0, true); }
+  WARPWEFT_GLUE std::uint64_t load(int peer, std::size_t index) { return add(peer, index, 0); }
 
-  /// Adds to a word or replaces it, and returns what it held. Atomics order nothing, so a quiet follows each. After a
-  /// failure, which is sticky, it does nothing.
-  WARPWEFT_RARE std::uint64_t change(int peer, std::size_t index, std::uint64_t value, bool add) {
-    const remote_ref<std::uint64_t> target = job_.team().notes.remote(peer, index);
-    const result<std::uint64_t> old = add ? atomic_fetch_add(this_thread(), job_.world(), target, value)
-                                          : atomic_exchange(this_thread(), job_.world(), target, value);
+  /// Returns what the word held. Atomics order nothing, so a quiet follows each. It is the only atomic here, because
+  /// each kind is many kilobytes of a GPU's code.
+  WARPWEFT_RARE std::uint64_t add(int peer, std::size_t index, std::uint64_t amount) {
+    const auto old = atomic_fetch_add(this_thread(), job_.world(), job_.team().notes.remote(peer, index), amount);
     outcome_ = old.status != status::ok ? old.status : quiet(this_thread(), job_.world());
     return outcome_ == status::ok ? old.value : 0;
   }

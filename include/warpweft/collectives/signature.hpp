@@ -99,22 +99,28 @@ WARPWEFT_DEVICE inline const char* name_of(number_kind kind) {
   }
 }
 
+// Out of line, or each use would be a loop of its own on a GPU.
+WARPWEFT_RARE void say(message& text, const char* words, const char* more = "") { text << words << more; }
+WARPWEFT_RARE void say(message& text, const char* words, std::uint64_t number) { text << words << number; }
+
 /// Such as "reduce(count 5, type float32, op sum, root 1)".
 WARPWEFT_RARE message& operator<<(message& text, const intent& call) {
   const signature& of = call.agreed;
-  text << call.name();
+  say(text, call.name());
   if (of.size() == 0 || of.what() == operation::barrier) return text;
-  text << '(';
-  if (of.what() != operation::all_to_all_v) text << "count " << of.bytes / of.size() << ", ";
+  const bool counted = of.what() != operation::all_to_all_v;
+  if (counted) say(text, "(count ", of.bytes / of.size());
+  say(text, counted ? ", " : "(", "type ");
   if (of.kind() == number_kind::opaque) {
-    text << "type of " << of.size() << " bytes";
+    say(text, "of ", of.size());
+    say(text, " bytes");
   } else {
-    text << "type " << name_of(of.kind()) << of.size() * 8;
+    say(text, name_of(of.kind()), of.size() * 8);
   }
-  if (of.op() != operator_kind::none) text << ", op " << name_of(of.op());
-  if (of.what() == operation::broadcast || of.what() == operation::reduce) text << ", root " << of.root();
-  if (call.to != nobody) text << ", to " << call.to;
-  if (call.from != nobody) text << ", from " << call.from;
+  if (of.op() != operator_kind::none) say(text, ", op ", name_of(of.op()));
+  if (of.what() == operation::broadcast || of.what() == operation::reduce) say(text, ", root ", of.root());
+  if (call.to != nobody) say(text, ", to ", static_cast<unsigned>(call.to));
+  if (call.from != nobody) say(text, ", from ", static_cast<unsigned>(call.from));
   return text << ')';
 }
 
