@@ -1,6 +1,7 @@
 // Ranks that disagree, bad arguments, and a rank that never comes.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <initializer_list>
 #include <string_view>
@@ -63,6 +64,14 @@ WW_SCENARIO("ranks that disagree get a mismatch that names both sides", "[failur
                    if (team.rank() == 1) recv(on, team, data, 6, 2);
                  },
                  mismatch, {"rank 1 called recv(count 6, type uint8, from 2)", "rank 2 called send/recv(count 5"});
+}
+
+WW_SCENARIO("a long send shows its signature to a short receive at once", "[failure]", .ranks = {2}) {
+  expect_failure({.long_wait = std::chrono::hours(1)},
+                 [](auto& on, auto team, auto* data, bool odd) {
+                   odd ? recv(on, team, data, 5, 0) : send_recv(on, team, data, data + 200'000, 200'000, 1, 1);
+                 },
+                 ww::status::mismatch, {"rank 1 called recv(count 5", "rank 0 called send/recv(count 200000"});
 }
 
 WW_SCENARIO("a collective's bad argument is named", "[failure]", .ranks = {2}) {

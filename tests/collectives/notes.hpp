@@ -23,9 +23,9 @@ WW_SCENARIO("calls that wait for each other get a mismatch that names both sides
       mismatch, {"channel 3", "called send(count 3145728, type uint8, to 1)", "to 0)"});
   expect_failure(shape,
                  [](auto& on, auto team, auto* data, bool odd) {
-                   odd ? recv(on, team, data, 5, 0) : send(on, team, data, long_count, 1);
+                   odd ? send(on, team, data, long_count, 0) : broadcast(on, team, data, long_count, 0);
                  },
-                 mismatch, {"rank 0 called send(count 3145728", "rank 1 called recv(count 5"});
+                 mismatch, {"rank 0 called broadcast(count 3145728", "rank 1 called send"});
   expect_failure(shape,
                  [](auto& on, auto team, auto* data, bool odd) {
                    odd ? recv(on, team, data, 5, 0) : broadcast(on, team, data, long_count, 0);

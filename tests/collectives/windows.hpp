@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
-#include <utility>
+#include <vector>
 
 #include "uneven.hpp"
 
@@ -25,11 +25,13 @@ inline std::size_t scratch_in_use(const ww::team& team) {
 inline constexpr std::size_t headers_alone = 8 << 10;
 
 /// The collectives that only move data.
-inline std::vector<trial> moves(bool in_place) {
+inline std::vector<trial> moves() {
   std::vector<trial> list;
   for (const operation what :
        {operation::broadcast, operation::all_gather, operation::all_to_all, operation::send_recv}) {
-    list.push_back({.what = what, .count = landed_count, .root = 1, .in_place = in_place, .out_skew = 5});
+    // Alike but for their buffers, so that only its turn tells a notice from an older one.
+    for (int slow = -1; slow < 3; ++slow)
+      list.push_back({.what = what, .count = landed_count, .root = 1, .out_skew = 5, .slow_rank = slow});
   }
   return list;
 }
@@ -40,7 +42,7 @@ WW_SCENARIO("what moves into a window passes through no scratch, whatever memory
     for (const int plain_rank : {-1, 1}) {
       shaped_team made(world, shape);
       const setting how{.on_stream = world.rank() != 0, .in_window = true, .opts_out = world.rank() == plain_rank};
-      batch<bytes>(made.team, moves(false), how).run(world);
+      batch<bytes>(made.team, moves(), how).run(world);
       trade(world, made.team, [](int from, int to) { return from == to + 1 ? landed_count : 0; }, true, -1, how);
       if (world.rank() != plain_rank) EXPECT(scratch_in_use(made.team) < headers_alone);
       world.release(std::move(made.team));
@@ -64,7 +66,19 @@ WW_SCENARIO("on the network, a window is sent with no staging, and only a reduct
   const std::vector<trial> swap{{.what = operation::all_to_all, .count = count, .in_place = true}};
   EXPECT(scratch_for(reduction, true) < (count / 2) + headers_alone);
   EXPECT(scratch_for(swap, true) > count / 2);  // a part must wait somewhere while its place is taken
+  {
+    const auto row = world.allocate<std::uint8_t>(count);
+    const ww::buffer<std::uint8_t> rows(2 * count);
+    const shaped_team made(world, shape);
+    ww::stream stream;
+    suite::copy_bytes(row.data(), std::vector<std::uint8_t>(count, 7).data(), count);
+    ww::all_gather(stream, made.team, row.data(), rows.data(), count);
+    world.synchronize(stream);
+    EXPECT_EQ(suite::download(rows), std::vector<std::uint8_t>(2 * count, 7));
+  }
   EXPECT_EQ(staging_in_use(), 0);
+  const std::size_t for_reduce = scratch_for({{.what = operation::reduce, .count = count}}, true);
+  if (world.rank() == 0) EXPECT(for_reduce < (count / 2) + headers_alone);  // the other rank has no output to fold into
   EXPECT(scratch_for(reduction, false) > count - headers_alone);
   EXPECT(staging_in_use() > headers_alone);
 }
@@ -79,6 +93,41 @@ WW_SCENARIO("long results land in windows on any tree, in place or not", "[data]
     batch<halves>(made.team, list, {.in_window = true, .order = made.order, .opts_out = plain}).run(world);
     world.release(std::move(made.team));
   }
+}
+
+WW_SCENARIO("a buffer stays usable while the window that was attached to it comes and goes", "[data]", .ranks = {2},
+            .own_world = true) {
+  const auto mine = static_cast<std::uint8_t>(1 + world.rank());
+  const auto source = suite::upload(std::vector<std::uint8_t>(landed_count, mine));
+  const ww::buffer<std::uint8_t> tensor(landed_count);
+  ww::stream stream;
+  const auto exchange = [&] {
+    ww::send_recv(stream, world.all(), source.data(), tensor.data(), landed_count, 1 - world.rank(), 1 - world.rank());
+  };
+  const auto expect_exchanged = [&] {
+    world.synchronize(stream);
+    EXPECT_EQ(suite::download(tensor), std::vector<std::uint8_t>(landed_count, 3 - mine));
+    suite::copy_bytes(tensor.data(), source.data(), landed_count);
+  };
+  ww::window<std::uint8_t> attached;
+  exchange();
+  const suite::thrown refusal = suite::attempt([&] { attached = world.attach(tensor.data(), tensor.size()); });
+  expect_exchanged();
+  if (refusal.status == ww::status::unsupported) suite::skip("peers cannot reach attached device memory here");
+  exchange();
+  expect_exchanged();
+
+  // Rank 0 is done with the window first. Its next call starts before the window is freed, and ends after that.
+  if (world.rank() == 0) attached = {};
+  const auto first = world.allocate<std::uint8_t>(1);
+  const auto second = world.allocate<std::uint8_t>(1);
+  attached = {};
+  if (world.rank() == 0) exchange();
+  std::vector<ww::window<std::uint8_t>> successors;
+  for (int i = 0; i < 3; ++i) successors.push_back(world.allocate<std::uint8_t>(landed_count));
+  if (world.rank() == 1) exchange();
+  expect_exchanged();
+  for (const auto& each : successors) EXPECT_EQ(suite::download(each), std::vector<std::uint8_t>(landed_count));
 }
 
 WW_SCENARIO("a sender that disagrees on the count writes nothing to the receiver's window", "[failure]", .ranks = {3}) {

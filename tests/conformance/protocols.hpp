@@ -47,19 +47,20 @@ static WARPWEFT_KERNEL void write_where_told(ww::world_view world, verdict judge
   const int right = (world.rank() + 1) % world.size();
   const int left = (world.rank() + world.size() - 1) % world.size();
   const ww::location at = ww::locate(world, mine.data() + 2, mine.size() - 2);
-  KERNEL_EXPECT(at && at.offset == 2 * sizeof(triple) && at.window != ww::locate(world, told.data(), 1).window);
+  KERNEL_EXPECT(at && at.byte_offset == 2 * sizeof(triple) && at.window != ww::locate(world, told.data(), 1).window);
   KERNEL_EXPECT(!ww::locate(world, mine.data() + 2, mine.size() - 1) && !ww::locate(world, plain, 1));
   KERNEL_EXPECT(!ww::locate(world, mine.data(), SIZE_MAX / 4 + 1));
-  KERNEL_EXPECT(ww::window_at(world, -1).size(0) == 0 && ww::window_at(world, 255).size() == 0);
+  KERNEL_EXPECT(ww::window_at(world, 0).size(0) == 0 && ww::window_at(world, 256).size() == 0 &&
+                ww::window_at(world, -1).size() == 0);
   KERNEL_EXPECT(ww::signal_value(arrived[2]) == 0 && world.channel(3).channel_index() == 3);
 
   KERNEL_OK(ww::put_signal(block, world, told.remote(left), &at, 1, arrived[0], 7));
-  KERNEL_OK(ww::send_now(block, world));
-  KERNEL_OK(ww::wait_for(block, world, right, [&] { return ww::signal_value(arrived[0]) == 7; }));
+  KERNEL_OK(ww::expedite(block, world));
+  KERNEL_OK(ww::wait_for(block, world, ww::awaited_rank{right}, [&] { return ww::signal_value(arrived[0]) == 7; }));
   const ww::window_view<std::byte> theirs = ww::window_at(world, told.data()->window);
   KERNEL_EXPECT(theirs.data() == mine.as_bytes().data() && theirs.size() == mine.as_bytes().size());
   KERNEL_EXPECT(theirs.size(right) == mine.size(right) * sizeof(triple) && theirs.coherent());
-  KERNEL_OK(ww::put_value(block, world, theirs.remote(right, told.data()->offset + 4),
+  KERNEL_OK(ww::put_value(block, world, theirs.remote(right, told.data()->byte_offset + 4),
                           static_cast<std::byte>(1 + world.rank())));
   KERNEL_OK(ww::quiet(block, world, ww::except_collectives{}));
   KERNEL_OK(ww::signal_add(block, world.channel(1), right, arrived[1]));  // only the quiet keeps it behind the put
@@ -100,7 +101,7 @@ static WARPWEFT_KERNEL void complain(ww::world_view world, verdict judge, ww::st
   if (world.rank() == 1) {
     KERNEL_OK(world.known_status());
     KERNEL_EXPECT(ww::fail(block, world.channel(2), code, expert{-3}, " got ", UINT64_MAX, " tokens\1at ", 0.25F, ' ',
-                           ww::operation::put, more) == wanted);
+                           std::byte{65}, ' ', ww::operation::put, more) == wanted);
   }
   KERNEL_EXPECT(ww::wait_for(block, world, [] { return false; }) == wanted);
   KERNEL_EXPECT(ww::fail(block, world, ww::status::system, "too late") == wanted && world.known_status() == wanted);
@@ -117,7 +118,7 @@ WW_SCENARIO("a kernel's own failure reaches every rank in its words", "[failure]
       EXPECT(error.message.ends_with(ending) && error.message.size() < 600);
     });
   };
-  expect_words(ww::status::overflow, " für alle", ww::status::overflow, "put für alle");
+  expect_words(ww::status::overflow, " für alle", ww::status::overflow, "0.25 65 put für alle");
   expect_words(ww::status::ok, std::string(2000, 'x'), ww::status::invalid_argument, "xxx...");
 }
 

@@ -60,9 +60,9 @@ WARPWEFT_STEP status await_any(const duty& job, awaited what, const port way, co
     return false;
   };
   const bool for_message = what == awaited::message;
-  const status ended =
-      wait_for(this_thread(), job.world(), way.peer, ready, for_message ? "a message from rank " : "rank ", way.peer,
-               for_message ? " in " : " to take a message in ", job.called());
+  const status ended = wait_for(this_thread(), job.world(), awaited_rank{way.peer}, ready,
+                                for_message ? "a message from rank " : "rank ", way.peer,
+                                for_message ? " in " : " to take a message in ", job.called());
   return ended != status::ok ? ended : compared.withdraw();
 }
 

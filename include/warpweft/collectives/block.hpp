@@ -113,7 +113,8 @@ WARPWEFT_GLUE status recv(const Who& who, const team_view& team, T* data, std::s
   return perform_as(who, team, pair_job{make_request<T>(operation::recv, nullptr, data, count), nobody, peer});
 }
 
-/// A `send` and a `recv` that proceed together, so a ring of them cannot deadlock. In place: `src == dst`.
+/// A `send` and a `recv` that proceed together, so a ring of them cannot deadlock. In place: `src == dst`. Data can
+/// then arrive only as it leaves, so `to` must not put off its `recv` until a `send` to this rank has ended.
 template <group Who, detail::collective::movable T>
 WARPWEFT_GLUE status send_recv(const Who& who, const team_view& team, const T* src, std::type_identity_t<T>* dst,
                                std::size_t count, int to, int from) {

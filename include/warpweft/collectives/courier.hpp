@@ -13,7 +13,7 @@
 namespace warpweft::inline WARPWEFT_ABI::detail::collective {
 
 inline constexpr int plain_memory = location{}.window;
-inline constexpr int own_scratch = -2;
+inline constexpr int own_scratch = -1;
 
 /// Bytes to send.
 struct parcel {
@@ -22,6 +22,7 @@ struct parcel {
   int home = plain_memory;           // their window, if they stay unchanged until `reclaim`
   bool lendable = true;              // and even until `settle`
   std::uint64_t lands_at = nowhere;  // their offset in the receiver's output, if it gives a notice
+  bool opens = false;                // it is a transfer's first piece
 };
 
 class courier : public duty {
@@ -42,8 +43,8 @@ class courier : public duty {
     const route& chosen = way.value;
     if (what.home != plain_memory) (chosen.lent ? lending_ : in_flight_) = true;
     if (!chosen.lent && what.bytes != 0) {
-      const remote_ref<std::byte> target = view_of(chosen.window).remote(to.peer, chosen.offset);
-      const status moved = what.home == plain_memory ? copy_over(target, what) : start_over(target, what);
+      const status moved =
+          what.home == plain_memory ? copy_over(to.peer, chosen, what) : start_over(to.peer, chosen, what);
       if (moved != status::ok) return moved;
     }
     return once(this_block(), [&]() WARPWEFT_INLINE_LAMBDA {
@@ -78,9 +79,9 @@ class courier : public duty {
     if (!lent) return {scratch().data() + offset, status::ok};
 
     const window_view<std::byte> window = window_at(world(), lent.window);
-    if (const std::byte* mapped = window.direct(from.peer)) return {mapped + lent.offset, status::ok};
+    if (const std::byte* mapped = window.direct(from.peer)) return {mapped + lent.byte_offset, status::ok};
     // The sender has mapped this rank's part of the window, but the reverse did not work.
-    return {scratch().data() + offset, fetch(offset, window.remote(from.peer, lent.offset), bytes)};
+    return {scratch().data() + offset, fetch(offset, window.remote(from.peer, lent.byte_offset), bytes)};
   }
 
   /// The leader frees the message's slot, once all lanes have done with it. The credit waits for a message to ride on,
@@ -113,7 +114,7 @@ class courier : public duty {
   WARPWEFT_GLUE status settle() {
     if (const status reclaimed = reclaim(); reclaimed != status::ok) return reclaimed;
     return once(this_block(), [&]() WARPWEFT_INLINE_LAMBDA {
-      const status sent = send_now(this_thread(), world());
+      const status sent = expedite(this_thread(), world());
       return sent == status::ok && lending_ ? await_borrowers() : sent;
     });
   }
@@ -142,30 +143,32 @@ class courier : public duty {
     return slot_at(to.there, to.is_guest() ? static_cast<unsigned>(to.guest_turn) : state_of(to).sent);
   }
 
+  /// All lanes call it. Only one looks a window up, since that is an acquire.
   [[nodiscard]] WARPWEFT_GLUE window_view<std::byte> view_of(int window) const {
-    return window == own_scratch ? scratch() : window_at(world(), window);
+    return window == own_scratch ? scratch() : once(this_block(), [&] { return window_at(world(), window); });
   }
 
   /// The leader waits until it may send `what`, and chooses how.
   WARPWEFT_GLUE result<route> await_route(const port& to, const parcel& what) const {
     status state = await(*this, awaited::turn, to);
-    if (state == status::ok && to.is_guest()) state = accept_invitation(*this, to, what.lands_at == 0);
+    if (state == status::ok && to.is_guest()) state = accept_invitation(*this, to, what.opens);
     result<location> output{{}, state};
     if (state == status::ok && what.lands_at != nowhere) output = await_landing(*this, to);
-    if (what.home >= 0 && what.lendable && !to.is_guest()) {
+    if (what.home > 0 && what.lendable && !to.is_guest()) {
       const window_view<std::byte> source = window_at(world(), what.home);
       const route in_place{static_cast<std::uint64_t>(what.data - source.data()), what.home, true};
       if (source.direct(to.peer) != nullptr) return {in_place, output.status};
     }
-    if (output.value) return {{output.value.offset + what.lands_at, output.value.window}, output.status};
+    if (output.value) return {{output.value.byte_offset + what.lands_at, output.value.window}, output.status};
     return {{outgoing_slot(to) + payload_offset(what.bytes)}, output.status};
   }
 
-  WARPWEFT_STEP status copy_over(const remote_ref<std::byte> target, const parcel what) const {
-    return put(this_block(), world(), target, what.data, what.bytes);
+  WARPWEFT_STEP status copy_over(int peer, const route way, const parcel what) const {
+    return put(this_block(), world(), view_of(way.window).remote(peer, way.offset), what.data, what.bytes);
   }
 
-  WARPWEFT_STEP status start_over(const remote_ref<std::byte> target, const parcel what) const {
+  WARPWEFT_STEP status start_over(int peer, const route way, const parcel what) const {
+    const remote_ref<std::byte> target = view_of(way.window).remote(peer, way.offset);
     const window_view<std::byte> source = view_of(what.home);
     return put_async(this_block(), world(), target, source.local(static_cast<std::size_t>(what.data - source.data())),
                      what.bytes);

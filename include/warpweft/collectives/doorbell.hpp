@@ -27,12 +27,15 @@ class doorbell {
     return job_.add_to(peer, job_.plan().first_doorbell + index_, invitations << shift_);
   }
 
-  /// The invitations that have not been used, or 0 if it must be asked again. Other channels share the word. Their
-  /// fields cannot spill into this one between two equal readings of what has been used.
+  /// The invitations that have not been used. Other channels share the word. Their fields cannot spill into this one
+  /// between two equal readings of what has been used.
   [[nodiscard]] WARPWEFT_GLUE std::uint64_t open() const {
-    const std::uint64_t before = use(0);
-    const std::uint64_t rung = signal_value(job_.team().counters[job_.plan().first_doorbell + index_]);
-    return use(0) == before ? field(rung - before, shift_, 8) : 0;
+    for (std::uint64_t used = use(0);;) {  // again only if another channel has just used an invitation
+      const std::uint64_t rung = signal_value(job_.team().counters[job_.plan().first_doorbell + index_]);
+      const std::uint64_t after = use(0);
+      if (after == used) return field(rung - used, shift_, 8);
+      used = after;
+    }
   }
 
   /// Whoever sees this use sees the invitations too. Returns the word as it was.

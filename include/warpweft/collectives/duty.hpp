@@ -37,11 +37,11 @@ inline constexpr unsigned window_shift = 48;  // past any offset
 
 /// 0 for plain memory. No small number is a location either.
 WARPWEFT_DEVICE inline std::uint64_t as_note(const location& at) {
-  return at ? (static_cast<std::uint64_t>(at.window) + 1) << window_shift | at.offset : 0;
+  return static_cast<std::uint64_t>(at.window) << window_shift | at.byte_offset;
 }
 
 WARPWEFT_DEVICE inline location location_in(std::uint64_t note) {
-  return {static_cast<int>(note >> window_shift) - 1, field(note, 0, window_shift)};
+  return {static_cast<int>(note >> window_shift), field(note, 0, window_shift)};
 }
 
 /// One stripe of the way to a peer and back.

@@ -100,6 +100,7 @@ class exchange {
     std::uint32_t bytes = 0;
     std::uint64_t pieces = 0;  // in the transfer
     std::uint64_t lands_at = nowhere;
+    bool first = false;
   };
 
   /// Finds the buffers' windows, and tells the links. A part that is exchanged in place cannot land there: it would
@@ -109,7 +110,7 @@ class exchange {
     if (sent_.reach < least_landed && received_.reach < least_landed) return status::ok;
     if (in_ != out_) landing_ = once(this_block(), [&] { return landing_of(post_, out_, received_.reach); });
     const intent& called = post_.called();
-    const bool all = called.agreed.what() != operation::send;
+    const bool all = !is_pair();
     return once(this_block(), [&] {
       return give_notices(post_, [&](int rank) {
         return link_use{(all || rank == called.to) && sent_.bytes(rank) >= least_landed,
@@ -118,17 +119,22 @@ class exchange {
     });
   }
 
+  [[nodiscard]] WARPWEFT_DEVICE bool is_pair() const { return post_.called().agreed.what() == operation::send; }
+
   [[nodiscard]] WARPWEFT_DEVICE location landing_for(int rank) const {
-    return landing_ ? location{landing_.window, landing_.offset + start_of(rank, false)} : location{};
+    return landing_ ? location{landing_.window, landing_.byte_offset + start_of(rank, false)} : location{};
   }
 
   /// The leader waits until it can send or receive, and says whether to send.
   [[nodiscard]] WARPWEFT_GLUE result<bool> await_either(const piece& leaving, const piece& arriving,
                                                         bool rather_send) const {
     const outgoing next{leaving.way, leaving.lands_at != nowhere};
-    const status waited = await_any(post_, awaited::message, arriving.way, &next);
-    const bool can_receive = has_come(post_, awaited::message, arriving.way);
-    return {!can_receive || (rather_send && next.can_go(post_)), waited};
+    if (!has_come(post_, awaited::message, arriving.way)) {
+      if (next.can_go(post_)) return {true, status::ok};
+      const status waited = await_any(post_, awaited::message, arriving.way, &next);
+      if (waited != status::ok || !has_come(post_, awaited::message, arriving.way)) return {true, waited};
+    }
+    return {rather_send && next.can_go(post_), status::ok};
   }
 
   [[nodiscard]] WARPWEFT_DEVICE int partner(const batch& some, int index, bool sending) const {
@@ -177,13 +183,20 @@ class exchange {
       if (even > step) step = lesser(even, channel.slot_bytes);
       found.pieces = divide_up(bytes, step);
     }
+    // A long send opens with an empty piece, which shows its signature to a receiver that would give no notice.
+    const std::uint64_t empty = bytes >= least_landed && is_pair() ? 1 : 0;
+    found.pieces += empty;
     const auto pair = static_cast<unsigned>(me + rank - (me + rank < team.ranks ? 0 : team.ranks));
     const std::uint32_t stripe = post_.stripe_of(guest ? pair : index);
     found.due = index < found.pieces && post_.owns(stripe);
     if (!found.due) return found;
-    if (bytes != 0) found.offset = start_of(rank, sending) + (index * step);
-    found.bytes = static_cast<std::uint32_t>(lesser(step, bytes - (index * step)));
-    if (bytes >= least_landed) found.lands_at = index * step;
+    found.first = index == 0;
+    if (index >= empty && bytes != 0) {
+      const std::uint64_t before = (index - empty) * step;
+      found.offset = start_of(rank, sending) + before;
+      found.bytes = static_cast<std::uint32_t>(lesser(step, bytes - before));
+      if (bytes >= least_landed) found.lands_at = before;
+    }
     if (guest) {
       found.way = post_.guest_port(rank, stripe, index);
     } else if (rank != me) {
@@ -235,7 +248,7 @@ class exchange {
       warpweft::copy(this_block(), target, source, next.bytes);
       return status::ok;
     }
-    return post_.send(next.way, {in_ + next.offset, next.bytes, home_, in_ != out_, next.lands_at});
+    return post_.send(next.way, {in_ + next.offset, next.bytes, home_, in_ != out_, next.lands_at, next.first});
   }
 
   /// With `opening`, only the first invitations.
@@ -249,9 +262,9 @@ class exchange {
       invitations = index + slots_per_inbox < next.pieces ? 1 : 0;
     }
     if (!next.way.is_guest() || invitations == 0) return status::ok;
-    return once(this_block(), [&] {
-      return invite(post_, next.way, invitations, opening && next.lands_at != nowhere ? landing_for(rank) : location{});
-    });
+    const bool notice = opening && received_.bytes(rank) >= least_landed;
+    return once(this_block(),
+                [&] { return invite(post_, next.way, invitations, notice ? landing_for(rank) : location{}); });
   }
 
   courier& post_;

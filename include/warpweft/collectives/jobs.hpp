@@ -53,7 +53,7 @@ struct barrier_job {
       const status landed = quiet(this_thread(), team.world, except_collectives{});
       if (landed != status::ok) return landed;
       const status met = meet(courier(team, share, {signature::make(asked.what, 0, 1, asked.kind)}), false).status;
-      return met != status::ok ? met : send_now(this_thread(), team.world);
+      return met != status::ok ? met : expedite(this_thread(), team.world);
     });
   }
 };
@@ -110,7 +110,7 @@ WARPWEFT_DEVICE inline sweep_buffers describe_buffers(const courier& post, const
   buffers.out_bytes = buffers.gathers ? all_rows : asked.bytes();
   // In a single group, a reduce-scatter sends nothing that is finished.
   buffers.lands = asked.bytes() >= least_landed && (!buffers.scatters || post.plan().levels > 1);
-  if (reduces) buffers.in_home = post.home_of(asked.in, buffers.scatters ? all_rows : asked.bytes());
+  if (reduces || buffers.gathers) buffers.in_home = post.home_of(asked.in, buffers.scatters ? all_rows : asked.bytes());
   if (buffers.keeps_result) buffers.out_home = post.home_of(asked.out, buffers.out_bytes);
   return buffers;
 }

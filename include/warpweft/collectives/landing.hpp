@@ -4,7 +4,8 @@
 // is plain memory. The sender checks its signature before it writes there, so ranks that disagree overwrite nothing.
 //
 // Over a link the notice is put, into two cells by turns. A rank that gives the next but one has had a message from the
-// call between, so the sender is done with the cell. A guest has no cell for each rank, so it fetches the notice.
+// call between, so the sender is done with the cell. The old notice has landed too: the sender awaited either that, or
+// in a sweep the first message, which follows it. A guest has no cell for each rank, so it fetches the notice.
 #pragma once
 
 #include <cstddef>
@@ -65,8 +66,7 @@ WARPWEFT_STEP status invite(const duty& job, const port from, std::uint64_t mess
 /// Uses an invitation that has come. A transfer's `first` one replaces what the last said of its landing.
 WARPWEFT_STEP status accept_invitation(const duty& job, const port to, bool first) {
   const doorbell bell(job, to.rank);
-  std::uint64_t open = 0;
-  while (open == 0) open = bell.open();  // again only if another channel has just used an invitation
+  const std::uint64_t open = bell.open();
   bell.use(1 + (open & doorbell::with_notice));
   if (first) job.state_of(to).guest_landing = 0;
   if ((open & doorbell::with_notice) == 0) return status::ok;

@@ -50,13 +50,16 @@ class notes {
       const signature agreed{load(peer_, word(block, bytes_word)), load(peer_, word(block, form_word))};
       heard_ = {true, token >> 1U, {agreed, to, party(parties, from_shift)}};
     }
-    due_ = waited + (heard_.posted ? job_.plan().long_wait / 8 : job_.plan().long_wait);
+    // A token moves one rank at each look, so they are frequent while a circle is likely: early, and behind a waiter.
+    const std::uint64_t unit = job_.plan().long_wait;
+    due_ = waited + (heard_.posted ? unit / 8 : unit) + (waited / 32 < 4 * unit ? waited / 32 : 4 * unit);
   }
 
   /// The second half. Returns the world's failure, if it has one now.
   WARPWEFT_RARE status compare(std::uint64_t waited) {
     if (outcome_ != status::ok) return outcome_;
-    if (issued_ != 0 && heard_.token == issued_) {
+    const bool differs = heard_.posted && !heard_.called.same_as(job_.called());
+    if (differs && issued_ != 0 && heard_.token == issued_) {
       outcome_ = fail_on_mismatch(job_.world(), job_.called(), peer_, heard_.called, ", and neither call can end");
       return outcome_;
     }
@@ -64,7 +67,7 @@ class notes {
     if (greatest < heard_.token) greatest = heard_.token;
     std::uint64_t token = token_ < heard_.token ? heard_.token : token_;
     // A token whose author has gone on can outrank this one, so it is renewed: seldom, since each must get all round.
-    if (heard_.posted && !heard_.called.same_as(job_.called()) && (issued_ == 0 || waited > 4 * issued_at_)) {
+    if (differs && (issued_ == 0 || waited > 4 * issued_at_)) {
       const std::uint64_t author = (static_cast<std::uint64_t>(job_.team().rank) * max_stripes) + job_.share().block;
       token = issued_ = greatest = ((greatest >> author_bits) + 1) << author_bits | author;
       issued_at_ = waited;

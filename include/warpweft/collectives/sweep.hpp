@@ -21,12 +21,12 @@ struct sweep_buffers {
   std::uint64_t out_bytes = 0;
   std::uint32_t element_bytes = 1;
   std::uint32_t partial_bytes = 1;
-  std::uint64_t row = 0;       // elements in one rank's row, for the all-gather and the reduce-scatter
-  bool gathers = false;        // `in` is this rank's row of `out`
-  bool scatters = false;       // `out` is this rank's row of the result
-  bool keeps_result = true;    // false for a reduction's other ranks than the root
-  bool lands = false;          // every rank gives notices
-  int in_home = plain_memory;  // of what the first level sends up
+  std::uint64_t row = 0;     // elements in one rank's row, for the all-gather and the reduce-scatter
+  bool gathers = false;      // `in` is this rank's row of `out`
+  bool scatters = false;     // `out` is this rank's row of the result
+  bool keeps_result = true;  // false for a reduction's other ranks than the root
+  bool lands = false;        // every rank gives notices
+  int in_home = plain_memory;
   int out_home = plain_memory;
 };
 
@@ -142,8 +142,18 @@ class sweep {
               part.count * buffers_.partial_bytes, own_scratch};
     }
     // When all exchange everything, this rank may overwrite its input before the others have read it.
+    const int home = buffers_.gathers ? buffers_.out_home : buffers_.in_home;
     return {(buffers_.gathers ? buffers_.out : buffers_.in) + (part.begin * buffers_.element_bytes),
-            part.count * buffers_.element_bytes, leg_.how == cut::whole ? plain_memory : buffers_.in_home};
+            part.count * buffers_.element_bytes, leg_.how == cut::whole ? plain_memory : home};
+  }
+
+  /// Finished elements. An all-gather's own row is in `in` too, which may be the buffer that lies in a window.
+  [[nodiscard]] WARPWEFT_DEVICE parcel finished(const extent& part) const {
+    const std::uint64_t column = part.begin - own_row();
+    if (buffers_.gathers && way_.by_rows && buffers_.in_home != plain_memory && column < buffers_.row) {
+      return {buffers_.in + column, part.count, buffers_.in_home};
+    }
+    return {result_at(part.begin), part.count * buffers_.element_bytes, keeps() ? buffers_.out_home : plain_memory};
   }
 
   WARPWEFT_GLUE status send(bool up) {
@@ -157,7 +167,7 @@ class sweep {
       if (part.count != 0 && up && way_.direction != flow::outward) {
         what = operand(part);
       } else if (part.count != 0) {
-        what = {result_at(part.begin), part.count * buffers_.element_bytes, keeps() ? buffers_.out_home : plain_memory};
+        what = finished(part);
         what.lands_at = place_at(group.ranks[to], part);
       }
       if (const status sent = post_.send(port_to(to), what); sent != status::ok) return sent;

@@ -92,7 +92,7 @@ struct trade_counts_job {
       return refuse_overlap(team, most * asked.size);
     }
     const result<bool> refused = meet(post, too_many);
-    const status met = refused.status != status::ok ? refused.status : send_now(this_thread(), post.world());
+    const status met = refused.status != status::ok ? refused.status : expedite(this_thread(), post.world());
     if (met != status::ok) return met;
     *post.channel().refused = refused.value;
     if (!refused.value) {

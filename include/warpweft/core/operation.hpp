@@ -7,7 +7,7 @@
 
 namespace warpweft::inline WARPWEFT_ABI {
 
-/// Failures and the trace name these.
+/// Failures and the trace name these. Their numbers may change between versions.
 enum class operation : std::uint8_t {
   none,
   put,
@@ -25,7 +25,7 @@ enum class operation : std::uint8_t {
   consumed,
   wait_any,
   wait_for,
-  send_now,
+  expedite,
   flush_local,
   fence,
   quiet,
@@ -67,7 +67,7 @@ WARPWEFT_HOST_DEVICE constexpr const char* to_string(operation which) {
     case operation::consumed: return "consumed";
     case operation::wait_any: return "wait_any";
     case operation::wait_for: return "wait_for";
-    case operation::send_now: return "send_now";
+    case operation::expedite: return "expedite";
     case operation::flush_local: return "flush_local";
     case operation::fence: return "fence";
     case operation::quiet: return "quiet";

@@ -104,7 +104,8 @@ struct directory_entry {
   std::byte* data;
   std::uint64_t bytes;
   const peer_entry* peers;
-  std::uint32_t id;  // 0 if the place is free; the host writes it last
+  std::uint32_t id;        // 0 if the place is free; the host writes it after the rest
+  std::uint32_t findable;  // `id` while a pointer may lead to the window, else 0
   bool coherent;
 };
 

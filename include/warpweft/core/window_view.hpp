@@ -115,7 +115,7 @@ class window_view {
     return detail::access::make<local_ref<T>>(detail::local_handle{handle_.data, handle_.count, offset, handle_.id});
   }
 
-  /// Whether a running kernel sees what peers write to this rank's part. On AMD, attached device memory may show it
+  /// Whether a running kernel sees what peers write to this rank's part. On AMD, attached memory may show it
   /// only to the next kernel.
   [[nodiscard]] WARPWEFT_HOST_DEVICE bool coherent() const { return handle_.coherent; }
 

@@ -12,39 +12,39 @@ namespace detail {
 struct narrator;
 }
 
-/// The text of a failure while a kernel writes it. It takes strings, characters, numbers, a `status` and an
-/// `operation`; overload `operator<<` for a type of your own. After about 500 characters the text is cut.
+/// The text of a failure while a kernel writes it. It takes strings, characters, integers, reals (to six digits)
+/// and enumerations; overload `operator<<` for a type of your own. After about 500 characters the text is cut.
 class message {
  public:
   message(const message&) = delete;
   message& operator=(const message&) = delete;
 
-  WARPWEFT_DEVICE WARPWEFT_INLINE message& operator<<(char letter) {
-    const auto byte = static_cast<std::uint8_t>(letter);
-    append(byte < ' ' ? std::uint8_t{' '} : byte);  // so it is never a number's mark
-    return *this;
-  }
-
   WARPWEFT_DEVICE WARPWEFT_COLD message& operator<<(const char* text) {
     WARPWEFT_NO_UNROLL
-    for (; text != nullptr && *text != '\0' && length_ <= words::capacity; ++text) *this << *text;
+    for (; text != nullptr && *text != '\0' && length_ <= words::capacity; ++text) append_letter(*text);
     return *this;
   }
 
   template <class T>
-    requires std::is_arithmetic_v<T> && (sizeof(T) <= sizeof(std::uint64_t))
-  WARPWEFT_DEVICE WARPWEFT_INLINE message& operator<<(T number) {
-    std::uint64_t bits = 0;
-    if constexpr (std::is_floating_point_v<T>) {
-      const double wide = number;
+    requires(std::is_arithmetic_v<T> || std::is_enum_v<T>) && (sizeof(T) <= sizeof(std::uint64_t))
+  WARPWEFT_DEVICE WARPWEFT_INLINE message& operator<<(T value) {
+    if constexpr (std::is_enum_v<T>) {
+      return *this << +static_cast<std::underlying_type_t<T>>(value);
+    } else if constexpr (std::is_same_v<T, char>) {
+      append_letter(value);
+      return *this;
+    } else if constexpr (std::is_floating_point_v<T>) {
+      const double wide = value;
+      std::uint64_t bits = 0;
       __builtin_memcpy(&bits, &wide, sizeof bits);
       return append_number(words::real_number, bits);
     } else {
-      bits = static_cast<std::uint64_t>(+number);
+      const auto bits = static_cast<std::uint64_t>(+value);
       return append_number(std::is_signed_v<T> ? words::signed_number : words::unsigned_number, bits);
     }
   }
 
+  // These two go by name.
   WARPWEFT_DEVICE WARPWEFT_INLINE message& operator<<(status code) { return *this << to_string(code); }
   WARPWEFT_DEVICE WARPWEFT_INLINE message& operator<<(operation which) { return *this << to_string(which); }
 
@@ -57,6 +57,11 @@ class message {
   WARPWEFT_DEVICE WARPWEFT_INLINE void append(std::uint8_t byte) {
     if (length_ < words::capacity) detail::platform::store<detail::scope::system>(&target_.bytes[length_], byte);
     ++length_;
+  }
+
+  WARPWEFT_DEVICE WARPWEFT_INLINE void append_letter(char letter) {
+    const auto byte = static_cast<std::uint8_t>(letter);
+    append(byte < ' ' ? std::uint8_t{' '} : byte);  // so that it is never a number's mark
   }
 
   WARPWEFT_DEVICE WARPWEFT_COLD message& append_number(words::mark kind, std::uint64_t bits) {

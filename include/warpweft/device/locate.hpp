@@ -9,12 +9,12 @@
 
 namespace warpweft::inline WARPWEFT_ABI {
 
-/// A byte of a window, by a name that a peer can use.
+/// A byte of a window, by a name that a peer can use for as long as that window lives. All zeros is plain memory.
 struct location {
-  int window = -1;  ///< For `window_at`, and the same on every rank. Negative for plain memory.
-  std::size_t offset = 0;
+  int window = 0;  ///< For `window_at`: a positive number, the same on every rank, that means nothing else.
+  std::size_t byte_offset = 0;
 
-  [[nodiscard]] WARPWEFT_HOST_DEVICE explicit operator bool() const { return window >= 0; }
+  [[nodiscard]] WARPWEFT_HOST_DEVICE explicit operator bool() const { return window > 0; }
 };
 
 /// The window that `locate` gave this number on any rank, or an empty view if there is none. Any lane may call it, and
@@ -22,16 +22,16 @@ struct location {
 WARPWEFT_DEVICE WARPWEFT_INLINE window_view<std::byte> window_at(const world_view& world, int window) {
   using namespace detail;
   const world_state* state = access::handle(world).state;
-  if (state == nullptr || static_cast<std::uint32_t>(window) >= directory_places) return {};
-  const directory_entry& entry = state->directory[window];
-  const std::uint32_t id = platform::load_acquire<scope::system>(&entry.id);  // pairs with the host's last write
+  if (state == nullptr || static_cast<std::uint32_t>(window) - 1 >= directory_places) return {};
+  const directory_entry& entry = state->directory[window - 1];
+  const std::uint32_t id = platform::load_acquire<scope::system>(&entry.id);  // pairs with the host
   if (id == 0) return {};
   return access::make<window_view<std::byte>>(window_handle{entry.data, entry.bytes, entry.peers, entry.peers, id,
                                                             world.size(), atomic_agent::none, entry.coherent});
 }
 
-/// Where the `count` elements at `data` lie in this rank's part of a window. Of the windows that exist at one time,
-/// the first 256 can be found. Any lane may call it.
+/// Where the `count` elements at `data` lie in this rank's part of a window. Any lane may call it. It finds the first
+/// 256 windows that exist at one time, except attached memory for which the NIC had no region left.
 template <class T>
 WARPWEFT_DEVICE location locate(const world_view& world, const T* data, std::size_t count) {
   using namespace detail;
@@ -41,12 +41,12 @@ WARPWEFT_DEVICE location locate(const world_view& world, const T* data, std::siz
   WARPWEFT_NO_UNROLL
   for (std::uint32_t place = 0; place < places; ++place) {
     const directory_entry& entry = state->directory[place];
-    const std::uint32_t id = platform::load_acquire<scope::system>(&entry.id);  // pairs with the host's last write
+    const std::uint32_t id = platform::load_acquire<scope::system>(&entry.findable);  // pairs with the host
     if (id == 0) continue;
     const std::size_t offset = reinterpret_cast<std::uintptr_t>(data) - reinterpret_cast<std::uintptr_t>(entry.data);
     if (offset >= entry.bytes || count > (entry.bytes - offset) / sizeof(T)) continue;
     // The host may have given the place to another window between the two loads.
-    if (platform::load_acquire<scope::system>(&entry.id) == id) return {static_cast<int>(place), offset};
+    if (platform::load_acquire<scope::system>(&entry.findable) == id) return {static_cast<int>(place) + 1, offset};
   }
   return {};
 }

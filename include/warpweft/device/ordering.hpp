@@ -60,11 +60,11 @@ WARPWEFT_DEVICE inline status quiet_for_barrier(const world_handle& world) {
 /// Sends at once what the CPU back end holds back for a fuller frame, as the start of a wait does. It is a hint for a
 /// kernel that goes from sending to computing: everything leaves without it, within a few milliseconds.
 template <group Who>
-WARPWEFT_DEVICE WARPWEFT_INLINE status send_now(const Who& who, const world_view& world) {
+WARPWEFT_DEVICE WARPWEFT_INLINE status expedite(const Who& who, const world_view& world) {
   using namespace detail;
   const auto& handle = access::handle(world);
   return lead(platform::adapt(who), [&]() WARPWEFT_INLINE_LAMBDA {
-    const status checked = check_world(handle, operation::send_now);
+    const status checked = check_world(handle, operation::expedite);
     if (checked == status::ok) end_burst(handle);
     return checked;
   });

@@ -99,7 +99,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status consume(const Who& who, const world_view&
   });
 }
 
-/// The value of this rank's counter; 0 if there is no such counter. What its signals cover is then visible to the
+/// The value of this rank's counter; 0 if its index is out of range. What its signals cover is then visible to the
 /// calling lane, which may be any. A loop on it belongs in `wait_for`, which sees failures and keeps traffic moving.
 WARPWEFT_DEVICE WARPWEFT_INLINE std::uint64_t signal_value(const signal_ref& signal) {
   const auto& counter = detail::access::handle(signal);

@@ -10,20 +10,28 @@
 
 namespace warpweft::inline WARPWEFT_ABI {
 
+/// The rank of the world that a `wait_for` waits for, which the trace shows. -1 is none in particular.
+struct awaited_rank {
+  int rank;
+};
+
 /// Returns once `ready()` is true, or with the world's failure or a `timeout`. The group's first lane calls `ready`,
 /// which may take the milliseconds waited so far and may make calls of its own as `this_thread()`. What it saw through
-/// `signal_value` is then visible to the whole group.
+/// `signal_value` or `local_fetch_add` is then visible to the whole group; a plain load may never see a change.
 ///
-/// `peer` is the rank that the trace shows as awaited. The parts of `what` are as for `fail`, and complete the
-/// sentence "timed out waiting for".
+/// The parts of `what` are as for `fail`, and complete the sentence "timed out waiting for".
 template <group Who, class Ready, class... Parts>
-WARPWEFT_DEVICE WARPWEFT_INLINE status wait_for(const Who& who, const world_view& world, int peer, Ready&& ready,
-                                                const Parts&... what) {
+WARPWEFT_DEVICE WARPWEFT_INLINE status wait_for(const Who& who, const world_view& world, awaited_rank peer,
+                                                Ready&& ready, const Parts&... what) {
   using namespace detail;
   const auto& handle = access::handle(world);
   return lead(platform::adapt(who), [&]() WARPWEFT_INLINE_LAMBDA {
     const operation during = name_within(handle, operation::wait_for);
-    if (const status checked = check_world(handle, during); checked != status::ok) return checked;
+    const status checked = check_call(handle, during, [&](fault& found) WARPWEFT_INLINE_LAMBDA {
+      return (peer.rank < -1 || peer.rank >= handle.size) &&
+             blame(found, status::invalid_argument, problem::bad_peer, peer.rank);
+    });
+    if (checked != status::ok) return checked;
     end_burst(handle);
     patience wait;
     [[maybe_unused]] std::uint64_t milliseconds = 0;
@@ -34,7 +42,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status wait_for(const Who& who, const world_view
         wait.tell_time(handle, milliseconds);
         if (ready(std::uint64_t{milliseconds})) return status::ok;
       }
-    } while (wait.holds(handle, awaiting::peer, during, peer));
+    } while (wait.holds(handle, awaiting::peer, during, peer.rank));
     if (platform::cancelled()) return fail_with(handle, {status::aborted, during, problem::cancelled});
     return narrator::record(world_handle{handle}, status::timeout, during, problem::awaited_words, what...);
   });
@@ -42,10 +50,10 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status wait_for(const Who& who, const world_view
 
 /// The same, for no rank in particular.
 template <group Who, class Ready, class... Parts>
-  requires(!std::is_arithmetic_v<std::remove_reference_t<Ready>>)
+  requires(!std::is_same_v<std::remove_cvref_t<Ready>, awaited_rank>)
 WARPWEFT_DEVICE WARPWEFT_INLINE status wait_for(const Who& who, const world_view& world, Ready&& ready,
                                                 const Parts&... what) {
-  return wait_for(who, world, -1, ready, what...);
+  return wait_for(who, world, awaited_rank{-1}, ready, what...);
 }
 
 }  // namespace warpweft::inline WARPWEFT_ABI

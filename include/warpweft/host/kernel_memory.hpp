@@ -79,7 +79,13 @@ class kernel_memory {
     return place;
   }
 
+  /// `locate` finds the window if `id` is its own, and not if it is 0.
+  [[gnu::cold]] void set_findable(std::uint32_t place, std::uint32_t id) const {
+    upload(entry_offset(place) + offsetof(directory_entry, findable), id);
+  }
+
   [[gnu::cold]] void unlist(std::uint32_t place) {
+    set_findable(place, 0);
     upload(entry_offset(place) + offsetof(directory_entry, id), std::uint32_t{0});
     listed_[place] = false;
   }

@@ -167,10 +167,12 @@ class running_world final : public world_core, private control_plane {
 
   void release_window(const rank_group& group, window_claim* window) override {
     constexpr const char* call = "release";
+    auto* record = static_cast<window_record*>(window);
+    if (record != nullptr) builder_->hide(*record);
     await_kernels();
     quiet(call);
     try {
-      store_->release(meeting(*this, group, call), static_cast<window_record*>(window));
+      store_->release(meeting(*this, group, call), record);
     } catch (const error&) {
       check();
       throw;

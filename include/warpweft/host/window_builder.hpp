@@ -127,9 +127,22 @@ class window_builder {
     nics_.set_route(window.number, &window.route);
     if (!window.request.for_team && window.request.origin != window_origin::signals) {
       window.directory_place = kernels_.list(
-          {window.handle.data, window.bytes(), window.handle.peers, window.handle.id, window.handle.coherent});
+          {window.handle.data, window.bytes(), window.handle.peers, window.handle.id, 0, window.handle.coherent});
     }
     return atomics;
+  }
+
+  /// Lets `locate` find the window, once every rank has connected it. A part that travels in frames stays plain memory,
+  /// because no `_async` call joins it to device memory.
+  void reveal(const window_record& window) const {
+    const bool by_frames =
+        window.request.origin == window_origin::attached && window.route.on_host && !window.route.registered;
+    if (window.directory_place && !by_frames) kernels_.set_findable(*window.directory_place, window.handle.id);
+  }
+
+  /// Kernels that start after this reach the window only through a view, or because a peer's running kernel named it.
+  void hide(const window_record& window) const {
+    if (window.directory_place) kernels_.set_findable(*window.directory_place, 0);
   }
 
   /// Tells waiting CPU lanes that polling the network is worth a system call.

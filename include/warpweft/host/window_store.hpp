@@ -51,6 +51,7 @@ class window_store {
     }
     log_(log_level::info, "%s: window %u has %zu bytes in %s memory%s", group.call(), window.number, window.bytes(),
          to_string(window.where), window.handle.atomics == atomic_agent::proxy ? ", with atomics by the proxy" : "");
+    builder_.reveal(window);
     const std::scoped_lock lock(mutex_);
     group_windows& theirs = groups_[group.id()];
     window.serial = theirs.made++;
@@ -136,7 +137,10 @@ class window_store {
     bool news = false;
     for (window_record* each : live) {
       if (each->unused || !each->dropped.load(std::memory_order_acquire)) continue;
-      if (!each->last_users) each->last_users.emplace(builder_.device());
+      if (!each->last_users) {
+        builder_.hide(*each);  // attached memory may stay in use, in collectives too
+        each->last_users.emplace(builder_.device());
+      }
       each->unused = each->last_users->ended();
       news = news || each->unused;
     }

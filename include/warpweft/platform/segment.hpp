@@ -129,10 +129,8 @@ class segment : public std::enable_shared_from_this<segment> {
   [[nodiscard]] memory_kind kind() const { return facts_.handle.kind; }
   /// Whether this rank's kernels can do atomics on it that are atomic with every other rank's.
   [[nodiscard]] bool atomics() const { return facts_.atomics; }
-  /// Whether a running kernel is sure to see peers' writes. What `hipMalloc` gave the caller is coarse-grained.
-  [[nodiscard]] bool coherent() const {
-    return !facts_.borrowed || kind() == memory_kind::host || facts_.handle.family != memory_family::hip;
-  }
+  /// Whether a running kernel is sure to see peers' writes. What HIP gave the caller may be coarse-grained.
+  [[nodiscard]] bool coherent() const { return !facts_.borrowed || facts_.handle.family != memory_family::hip; }
   [[nodiscard]] const description& facts() const { return facts_; }
 
   [[nodiscard]] segment_handle handle() const {
