@@ -1,8 +1,9 @@
 // Ranks that disagree with nothing in flight to show it, and ranks that only look as if they did.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
-#include <thread>
+#include <vector>
 
 #include "failures.hpp"
 
@@ -61,21 +62,72 @@ WW_SCENARIO("a longer circle of waits is a mismatch too, whichever blocks wait",
                  mismatch, {"neither call can end"});
 }
 
-WW_SCENARIO("a chain of waits that ends at a late rank is no mismatch", "[order]", .ranks = {5}) {
-  const shaped_team made(world, {.hosts = {0, 0, 1, 1, 1}, .long_wait = std::chrono::milliseconds(0)});
-  constexpr std::size_t count = 200'000;
-  const int me = world.rank();
-  const auto data = suite::upload(std::vector<std::uint8_t>(count, static_cast<std::uint8_t>(me)));
-  ww::stream stream;
-  for (int late = 0; late < 5; late += 2) {  // its data goes round the others but one, which waits in the barrier
-    const int place = (me + 5 - late) % 5;
-    if (place == 0) std::this_thread::sleep_for(std::chrono::milliseconds(50));
-    if (place > 0 && place < 4) recv(stream, made.team, data.data(), count, (me + 4) % 5);
-    if (place < 3) send(stream, made.team, data.data(), count, (me + 1) % 5);
-    ww::barrier(stream, made.team);
-    world.synchronize(stream);
+/// A call of any kind, short or long. `root` is also the peer of a `send` or a `recv`.
+inline trial any_call(std::uint32_t dice, bool alone) {
+  constexpr operation others[] = {operation::barrier, operation::send, operation::recv};
+  const std::size_t kind = dice % (std::size(kinds) + (alone ? 3 : 1));
+  return {.what = kind < std::size(kinds) ? kinds[kind] : others[kind - std::size(kinds)],
+          .count = (dice >> 8U & 1U) != 0 ? std::size_t{5} : 200'000,
+          .root = 1 + static_cast<int>((dice >> 9U) % 3),
+          .out = 2 << 20};
+}
+
+WW_SCENARIO("whichever call one rank makes in place of the others', it is a mismatch", "[failure]", .ranks = {5}) {
+  for (std::size_t turn = 0; turn < suite::scaled(24); ++turn) {
+    const trial usual = any_call(noise(suite::seed(), 0, turn), false);
+    const trial other = any_call(noise(suite::seed(), 1, turn), true);
+    if (usual.what == other.what && (usual.count == other.count || usual.what == operation::barrier)) continue;
+    const suite::note which(suite::text("turn %zu: %s of %zu, root %d, against %s of %zu, root %d", turn,
+                                        to_string(other.what), other.count, other.root, to_string(usual.what),
+                                        usual.count, usual.root));
+    ww::detail::team_tuning shape = shapes(world.size())[turn % 3];
+    shape.long_wait = soon;
+    expect_failure(shape,
+                   [&](ww::stream& on, ww::team_view team, std::uint8_t* data, bool odd) {
+                     const trial& t = odd ? other : usual;
+                     if (t.what == operation::barrier) return barrier(on, team);
+                     if (t.what == operation::send) {
+                       send(on, team, data, t.count, t.root);
+                       return barrier(on, team);  // this one may succeed, against the others' first
+                     }
+                     if (t.what == operation::recv) return recv(on, team, data, t.count, t.root);
+                     WW_RUN_TRIAL(on, team, t, data, ww::sum{})
+                   },
+                   ww::status::mismatch, {" called "});
   }
-  EXPECT_EQ(suite::download(data), std::vector<std::uint8_t>(count, 0));
+}
+
+// Every rank makes its part of one sequence of calls, so each chain of waits ends at a rank that is only late.
+WW_SCENARIO("ranks that are in different calls for good reason are no mismatch", "[order]", .ranks = {5}) {
+  const shaped_team made(world, {.hosts = {0, 0, 1, 1, 1}, .long_wait = std::chrono::milliseconds(0)});
+  constexpr std::size_t most = 600'000;
+  const int me = world.rank();
+  std::vector<std::uint8_t> holders{0, 1, 2, 3, 4};  // whose first byte each rank has
+  const auto data = suite::upload(std::vector<std::uint8_t>(most, static_cast<std::uint8_t>(me)));
+  const ww::buffer<std::uint8_t> seen(suite::scaled(200));
+  std::vector<std::uint8_t> wanted;
+  ww::stream stream;
+  for (std::size_t turn = 0; turn < seen.size(); ++turn) {
+    const std::uint32_t dice = noise(suite::seed(), 0, turn);
+    const std::size_t count = (dice & 1U) != 0 ? most : 3;
+    const int from = static_cast<int>((dice >> 8U) % 5);
+    const int step = 1 + static_cast<int>((dice >> 16U) % 4);
+    if (noise(suite::seed(), me + 1, turn) % 4 == 0) ww::launch(stream, ww::grid{1}, dawdle_kernel<void>);
+    if ((dice >> 1U) % 8 == 0) {
+      ww::barrier(stream, made.team);
+    } else if ((dice >> 1U) % 8 < 3) {
+      send_recv(stream, made.team, data.data(), data.data(), count, (me + step) % 5, (me + 5 - step) % 5);
+      std::ranges::rotate(holders, holders.end() - step);
+    } else {
+      if (me == from) send(stream, made.team, data.data(), count, (from + step) % 5);
+      if (me == (from + step) % 5) recv(stream, made.team, data.data(), count, from);
+      holders[static_cast<std::size_t>((from + step) % 5)] = holders[static_cast<std::size_t>(from)];
+    }
+    ww::copy(stream, seen.data() + turn, data.data(), 1);
+    wanted.push_back(holders[static_cast<std::size_t>(me)]);
+  }
+  world.synchronize(stream);
+  EXPECT_EQ(suite::download(seen), wanted);
 }
 
 WW_SCENARIO("comparing notes in every wait finds no fault where there is none", "[order]", .ranks = {3}) {
