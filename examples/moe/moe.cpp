@@ -48,9 +48,8 @@ struct layer {
 
 /// The warp's next piece of work in this phase.
 WARPWEFT_DEVICE inline std::size_t claim(const layer& moe, phase which) {
-  const auto warp = ww::this_warp();
-  const int mine = warp.rank() == 0 ? ww::local_fetch_add(&moe.state->claimed[which], 1) : 0;
-  return static_cast<std::size_t>(warp.broadcast(mine, 0));
+  const int mine = ww::once(ww::this_warp(), [&] { return ww::local_fetch_add(&moe.state->claimed[which], 1); });
+  return static_cast<std::size_t>(mine);
 }
 
 WARPWEFT_DEVICE inline void dispatch(const layer& moe, std::size_t index) {
@@ -70,7 +69,7 @@ WARPWEFT_DEVICE inline void dispatch(const layer& moe, std::size_t index) {
     taken = warp.reduce(best, ww::maximum{});
     const auto expert = static_cast<int>(taken & INT32_MAX);
     const int peer = expert / experts_per_rank;
-    const int slot = warp.broadcast(warp.rank() == 0 ? ww::local_fetch_add(&moe.sent[peer], 1) : 0, 0);
+    const int slot = ww::once(warp, [&] { return ww::local_fetch_add(&moe.sent[peer], 1); });
     const std::size_t place = (static_cast<std::size_t>(world.rank()) * slots) + static_cast<std::size_t>(slot);
     ww::put_async(warp, world, moe.inbox.remote(peer, place), moe.tokens.local(index), 1);
     ww::put_value(warp, world, moe.labels.remote(peer, place),

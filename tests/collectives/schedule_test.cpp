@@ -93,9 +93,9 @@ TEST_CASE("131,072 ranks need bounded scratch, a few words each, and logarithmic
   const team_plan& team = shape.plan;
   CHECK(team.levels == 6);
   CHECK(shape.scratch_bytes <= default_scratch);
-  // A counter is three words.
+  // A counter is three words, and a doorbell one more.
   const std::size_t tables = (shape.members.size() * sizeof(member)) + (shape.bundle_ranks.size() * sizeof(int));
-  CHECK(tables + (shape.counters * 24) <= std::size_t{ranks} * 6 * sizeof(std::uint64_t));
+  CHECK(tables + (shape.counters * 32) <= std::size_t{ranks} * 7 * sizeof(std::uint64_t));
 
   int barrier_messages = 0;
   for (int pass = 0; pass < 2 * team.levels; ++pass) {

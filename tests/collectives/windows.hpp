@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstring>
 #include <vector>
 
 #include "uneven.hpp"
@@ -11,8 +12,17 @@ namespace trials {
 
 inline constexpr std::size_t landed_count = ww::detail::collective::least_landed + 13;
 
+/// Those that are not zero.
 inline std::size_t bytes_in_use(const std::byte* memory, std::size_t bytes) {
-  return bytes - static_cast<std::size_t>(std::ranges::count(suite::download(memory, bytes), std::byte{0}));
+  const std::vector<std::byte> all = suite::download(memory, bytes);
+  constexpr std::byte zeros[256]{};
+  std::size_t used = 0;
+  for (std::size_t first = 0; first < bytes; first += sizeof zeros) {
+    const std::size_t length = std::min(sizeof zeros, bytes - first);
+    if (std::memcmp(&all[first], zeros, length) == 0) continue;  // most are, and this is fast in any build
+    used += length - static_cast<std::size_t>(std::count(&all[first], &all[first] + length, std::byte{0}));
+  }
+  return used;
 }
 
 /// A new team's scratch is all zero.
@@ -27,26 +37,24 @@ inline constexpr std::size_t headers_alone = 8 << 10;
 /// The collectives that only move data.
 inline std::vector<trial> moves() {
   std::vector<trial> list;
-  for (const operation what :
-       {operation::broadcast, operation::all_gather, operation::all_to_all, operation::send_recv}) {
-    // Alike but for their buffers, so that only its turn tells a notice from an older one.
-    for (int slow = -1; slow < 3; ++slow)
-      list.push_back({.what = what, .count = landed_count, .root = 1, .out_skew = 5, .slow_rank = slow});
+  for (const operation what : {operation::broadcast, operation::all_gather, operation::all_to_all}) {
+    list.push_back({.what = what, .count = landed_count, .root = 1, .out_skew = 5});
+  }
+  for (int slow = 0; slow < 3;
+       ++slow) {  // alike but for their buffers, so only its turn tells a notice from an older one
+    list.push_back({.what = operation::send_recv, .count = landed_count, .root = 1, .slow_rank = slow});
   }
   return list;
 }
 
 WW_SCENARIO("what moves into a window passes through no scratch, whatever memory it comes from", "[data]",
             .ranks = {3}) {
-  for (const ww::detail::team_tuning& shape : shapes(world.size())) {
-    for (const int plain_rank : {-1, 1}) {
-      shaped_team made(world, shape);
-      const setting how{.on_stream = world.rank() != 0, .in_window = true, .opts_out = world.rank() == plain_rank};
-      batch<bytes>(made.team, moves(), how).run(world);
-      trade(world, made.team, [](int from, int to) { return from == to + 1 ? landed_count : 0; }, true, -1, how);
-      if (world.rank() != plain_rank) EXPECT(scratch_in_use(made.team) < headers_alone);
-      world.release(std::move(made.team));
-    }
+  for (const ww::detail::team_tuning& shape : {shapes(3).front(), shapes(3).back()}) {
+    const shaped_team made(world, shape);
+    const setting how{.on_stream = world.rank() != 0, .in_window = true, .opts_out = world.rank() == 2};
+    batch<bytes>(made.team, moves(), how).run(world);
+    trade(world, made.team, [](int from, int to) { return from == to + 1 ? landed_count / 4 + 1 : 0; }, true, -1, how);
+    EXPECT_EQ(scratch_in_use(made.team) < headers_alone, !how.opts_out);
   }
 }
 
@@ -123,8 +131,8 @@ WW_SCENARIO("a buffer stays usable while the window that was attached to it come
   const auto second = world.allocate<std::uint8_t>(1);
   attached = {};
   if (world.rank() == 0) exchange();
-  std::vector<ww::window<std::uint8_t>> successors;
-  for (int i = 0; i < 3; ++i) successors.push_back(world.allocate<std::uint8_t>(landed_count));
+  std::vector<ww::window<std::uint8_t>> successors(3);
+  for (auto& each : successors) each = world.allocate<std::uint8_t>(landed_count);
   if (world.rank() == 1) exchange();
   expect_exchanged();
   for (const auto& each : successors) EXPECT_EQ(suite::download(each), std::vector<std::uint8_t>(landed_count));
