@@ -6,7 +6,7 @@ warpweft_add_scenarios(collectives SOURCES collectives.cpp)
 set(shared "[data],[order],[team]")
 set(uet "FI_PROVIDER_PATH=${PROJECT_BINARY_DIR}/providers" WARPWEFT_PROVIDER=uet WARPWEFT_INTERFACE=uet0
   WARPWEFT_FABRIC_JOB_ID=7 WARPWEFT_DIRECT=0 WW_TEST_SCALE=20)
-set(all "${shared},[failure]")
+set(all "${shared},[failure],[once]")
 if(WARPWEFT_SANITIZE)
   set(few_ranks WW_TEST_MAX_RANKS=5)
 endif()

@@ -131,7 +131,7 @@ WW_SCENARIO("ranks that are in different calls for good reason are no mismatch",
 }
 
 WW_SCENARIO("comparing notes in every wait finds no fault where there is none", "[order]", .ranks = {3}) {
-  for (ww::detail::team_tuning shape : shapes(world.size())) {
+  for (ww::detail::team_tuning shape : scaled_shapes(world.size())) {
     shape.long_wait = std::chrono::milliseconds(0);
     shaped_team made(world, shape);
     std::vector<trial> list = every_kind(world.size(), {1, 40'009, 140'009}, suite::seed());

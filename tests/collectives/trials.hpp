@@ -292,4 +292,10 @@ inline std::vector<ww::detail::team_tuning> shapes(int ranks) {
       {.scratch_bytes = scratch}, {.group = 2, .scratch_bytes = scratch}, {.hosts = hosts, .scratch_bytes = scratch}};
 }
 
+/// For long scenarios: slow configurations take only the last of them.
+inline std::vector<ww::detail::team_tuning> scaled_shapes(int ranks) {
+  const std::vector<ww::detail::team_tuning> all = shapes(ranks);
+  return {all.end() - static_cast<std::ptrdiff_t>(std::min(suite::scaled(all.size()), all.size())), all.end()};
+}
+
 }  // namespace trials

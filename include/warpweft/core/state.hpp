@@ -99,14 +99,14 @@ struct alignas(16) peer_entry {
 };
 
 /// A window of the whole world, for code that has only a pointer into it. Its place in the directory is the same on
-/// every rank.
+/// every rank. The host changes it under running kernels, so both sides use atomic words.
 struct directory_entry {
-  std::byte* data;
+  std::uint64_t data;  // an address, as is `peers`
   std::uint64_t bytes;
-  const peer_entry* peers;
+  std::uint64_t peers;
   std::uint32_t id;        // 0 if the place is free; the host writes it after the rest
   std::uint32_t findable;  // `id` while a pointer may lead to the window, else 0
-  bool coherent;
+  std::uint64_t coherent;
 };
 
 inline constexpr std::uint32_t directory_places = 256;  // further windows work, but count as plain memory

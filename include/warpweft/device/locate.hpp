@@ -26,8 +26,13 @@ WARPWEFT_DEVICE WARPWEFT_INLINE window_view<std::byte> window_at(const world_vie
   const directory_entry& entry = state->directory[window - 1];
   const std::uint32_t id = platform::load_acquire<scope::system>(&entry.id);  // pairs with the host
   if (id == 0) return {};
-  return access::make<window_view<std::byte>>(window_handle{entry.data, entry.bytes, entry.peers, entry.peers, id,
-                                                            world.size(), atomic_agent::none, entry.coherent});
+  // NOLINTBEGIN(performance-no-int-to-ptr): the host's pointers
+  auto* data = reinterpret_cast<std::byte*>(platform::load<scope::system>(&entry.data));
+  const auto* peers = reinterpret_cast<const peer_entry*>(platform::load<scope::system>(&entry.peers));
+  // NOLINTEND(performance-no-int-to-ptr)
+  return access::make<window_view<std::byte>>(window_handle{data, platform::load<scope::system>(&entry.bytes), peers,
+                                                            peers, id, world.size(), atomic_agent::none,
+                                                            platform::load<scope::system>(&entry.coherent) != 0});
 }
 
 /// Where the `count` elements at `data` lie in this rank's part of a window. Any lane may call it. It finds the first
@@ -43,8 +48,9 @@ WARPWEFT_DEVICE location locate(const world_view& world, const T* data, std::siz
     const directory_entry& entry = state->directory[place];
     const std::uint32_t id = platform::load_acquire<scope::system>(&entry.findable);  // pairs with the host
     if (id == 0) continue;
-    const std::size_t offset = reinterpret_cast<std::uintptr_t>(data) - reinterpret_cast<std::uintptr_t>(entry.data);
-    if (offset >= entry.bytes || count > (entry.bytes - offset) / sizeof(T)) continue;
+    const std::uint64_t offset = reinterpret_cast<std::uintptr_t>(data) - platform::load<scope::system>(&entry.data);
+    const std::uint64_t bytes = platform::load<scope::system>(&entry.bytes);
+    if (offset >= bytes || count > (bytes - offset) / sizeof(T)) continue;
     // The host may have given the place to another window between the two loads.
     if (platform::load_acquire<scope::system>(&entry.findable) == id) return {static_cast<int>(place) + 1, offset};
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <bitset>
 #include <cstddef>
@@ -95,9 +96,14 @@ class kernel_memory {
     return offsetof(world_state, directory) + place * sizeof(directory_entry);
   }
 
+  /// Running kernels may be reading it.
   template <class T>
   void upload(std::size_t offset, const T& value) const {
-    platform::upload(device_, state_->lanes() + offset, &value, sizeof value);
+    if (state_->host() == nullptr) return platform::upload(device_, state_->lanes() + offset, &value, sizeof value);
+    auto* target = reinterpret_cast<std::uint32_t*>(state_->host() + offset);
+    for (const std::uint32_t word : std::bit_cast<std::array<std::uint32_t, sizeof(T) / 4>>(value)) {
+      __atomic_store_n(target++, word, __ATOMIC_RELEASE);  // pairs with the lanes' acquires
+    }
   }
 
   static channel_state first_state(std::uint64_t first) {

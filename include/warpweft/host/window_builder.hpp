@@ -126,8 +126,10 @@ class window_builder {
     publish(window, std::move(entries));
     nics_.set_route(window.number, &window.route);
     if (!window.request.for_team && window.request.origin != window_origin::signals) {
-      window.directory_place = kernels_.list(
-          {window.handle.data, window.bytes(), window.handle.peers, window.handle.id, 0, window.handle.coherent});
+      const window_handle& made = window.handle;
+      window.directory_place =
+          kernels_.list({reinterpret_cast<std::uintptr_t>(made.data), window.bytes(),
+                         reinterpret_cast<std::uintptr_t>(made.peers), made.id, 0, made.coherent ? 1U : 0U});
     }
     return atomics;
   }
