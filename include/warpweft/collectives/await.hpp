@@ -21,7 +21,8 @@ WARPWEFT_DEVICE inline std::uint32_t notice_counter(const duty& job, std::uint32
   return job.channel().first_notice_counter + (inbox / job.channel().stripes);
 }
 
-WARPWEFT_GLUE bool has_come(const duty& job, awaited what, const port& way) {
+/// Inlined on a CPU too, where `what` then costs no branch.
+WARPWEFT_DEVICE WARPWEFT_INLINE bool has_come(const duty& job, awaited what, const port& way) {
   const port_state& state = job.state_of(way);
   if (what == awaited::notice) {
     return way.is_guest() || signal_value(job.team().counters[notice_counter(job, way.here)]) >= state.notices_due;
@@ -43,7 +44,7 @@ struct outgoing {
 };
 
 /// Waits for `what`, or until `other` can go if there is one.
-WARPWEFT_STEP status await_any(const duty& job, awaited what, const port way, const outgoing* other) {
+WARPWEFT_STEP status await_any(const duty& job, awaited what, const port& way, const outgoing* other) {
   // A notice comes from the block that owns the peer's first stripe.
   notes compared(job, way, what == awaited::notice ? 0 : job.stripe_of(way.here), other != nullptr);
   bool looking = false;
@@ -66,7 +67,7 @@ WARPWEFT_STEP status await_any(const duty& job, awaited what, const port way, co
   return ended != status::ok ? ended : compared.withdraw();
 }
 
-WARPWEFT_GLUE status await(const duty& job, awaited what, const port& way) {
+WARPWEFT_DEVICE WARPWEFT_INLINE status await(const duty& job, awaited what, const port& way) {
   return has_come(job, what, way) ? status::ok : await_any(job, what, way, nullptr);
 }
 

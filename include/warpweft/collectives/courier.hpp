@@ -15,6 +15,9 @@ namespace warpweft::inline WARPWEFT_ABI::detail::collective {
 inline constexpr int plain_memory = location{}.window;
 inline constexpr int own_scratch = -1;
 
+/// Below this a copy costs less than waiting for the peer or the NIC to finish with the original.
+inline constexpr std::uint32_t least_borrowed = 8 << 10;
+
 /// Bytes to send.
 struct parcel {
   const std::byte* data = nullptr;
@@ -23,6 +26,8 @@ struct parcel {
   bool lendable = true;              // and even until `settle`
   std::uint64_t lands_at = nowhere;  // their offset in the receiver's output, if it gives a notice
   bool opens = false;                // it is a transfer's first piece
+
+  [[nodiscard]] WARPWEFT_DEVICE bool in_place() const { return home != plain_memory && bytes >= least_borrowed; }
 };
 
 class courier : public duty {
@@ -36,15 +41,13 @@ class courier : public duty {
   }
 
   /// All lanes call it.
-  WARPWEFT_GLUE status send(const port& to, parcel what) {
-    if (what.bytes < least_borrowed) what.home = plain_memory;
+  WARPWEFT_GLUE status send(const port& to, const parcel& what) {
     const result<route> way = once(this_block(), [&]() WARPWEFT_INLINE_LAMBDA { return await_route(to, what); });
     if (way.status != status::ok) return way.status;
     const route& chosen = way.value;
-    if (what.home != plain_memory) (chosen.lent ? lending_ : in_flight_) = true;
+    if (what.in_place()) (chosen.lent ? lending_ : in_flight_) = true;
     if (!chosen.lent && what.bytes != 0) {
-      const status moved =
-          what.home == plain_memory ? copy_over(to.peer, chosen, what) : start_over(to.peer, chosen, what);
+      const status moved = what.in_place() ? start_over(to.peer, chosen, what) : copy_over(to.peer, chosen, what);
       if (moved != status::ok) return moved;
     }
     return once(this_block(), [&]() WARPWEFT_INLINE_LAMBDA {
@@ -120,8 +123,6 @@ class courier : public duty {
   }
 
  private:
-  /// Below this a copy costs less than waiting for the peer or the NIC to finish with the original.
-  static constexpr std::uint32_t least_borrowed = 8 << 10;
   static constexpr std::uint64_t landed = 1;  // a note: the payload is in the receiver's output
 
   /// Where a payload goes at the peer or, if it is lent, where it stays.
@@ -149,25 +150,25 @@ class courier : public duty {
   }
 
   /// The leader waits until it may send `what`, and chooses how.
-  WARPWEFT_GLUE result<route> await_route(const port& to, const parcel& what) const {
+  WARPWEFT_DEVICE WARPWEFT_INLINE result<route> await_route(const port& to, const parcel& what) const {
     status state = await(*this, awaited::turn, to);
     if (state == status::ok && to.is_guest()) state = accept_invitation(*this, to, what.opens);
     result<location> output{{}, state};
     if (state == status::ok && what.lands_at != nowhere) output = await_landing(*this, to);
-    if (what.home > 0 && what.lendable && !to.is_guest()) {
+    if (what.in_place() && what.home != own_scratch && what.lendable && !to.is_guest()) {
       const window_view<std::byte> source = window_at(world(), what.home);
-      const route in_place{static_cast<std::uint64_t>(what.data - source.data()), what.home, true};
-      if (source.direct(to.peer) != nullptr) return {in_place, output.status};
+      const route loan{static_cast<std::uint64_t>(what.data - source.data()), what.home, true};
+      if (source.direct(to.peer) != nullptr) return {loan, output.status};
     }
     if (output.value) return {{output.value.byte_offset + what.lands_at, output.value.window}, output.status};
     return {{outgoing_slot(to) + payload_offset(what.bytes)}, output.status};
   }
 
-  WARPWEFT_STEP status copy_over(int peer, const route way, const parcel what) const {
+  WARPWEFT_STEP status copy_over(int peer, const route& way, const parcel& what) const {
     return put(this_block(), world(), view_of(way.window).remote(peer, way.offset), what.data, what.bytes);
   }
 
-  WARPWEFT_STEP status start_over(int peer, const route way, const parcel what) const {
+  WARPWEFT_STEP status start_over(int peer, const route& way, const parcel& what) const {
     const remote_ref<std::byte> target = view_of(way.window).remote(peer, way.offset);
     const window_view<std::byte> source = view_of(what.home);
     return put_async(this_block(), world(), target, source.local(static_cast<std::size_t>(what.data - source.data())),

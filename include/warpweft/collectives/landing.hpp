@@ -55,7 +55,7 @@ WARPWEFT_STEP status give_notices(const duty& job, const Describe& use_of) {
 }
 
 /// Lets a guest send so many more messages. `target` goes with a long transfer's first invitations.
-WARPWEFT_STEP status invite(const duty& job, const port from, std::uint64_t messages, const location target) {
+WARPWEFT_STEP status invite(const duty& job, const port& from, std::uint64_t messages, const location& target) {
   if (target) {
     const status put = job.put_header(job.world().rank(), notice_cell(job, from.here, 0), as_note(target));
     if (put != status::ok) return put;
@@ -64,7 +64,7 @@ WARPWEFT_STEP status invite(const duty& job, const port from, std::uint64_t mess
 }
 
 /// Uses an invitation that has come. A transfer's `first` one replaces what the last said of its landing.
-WARPWEFT_STEP status accept_invitation(const duty& job, const port to, bool first) {
+WARPWEFT_STEP status accept_invitation(const duty& job, const port& to, bool first) {
   const doorbell bell(job, to.rank);
   const std::uint64_t open = bell.open();
   bell.use(1 + (open & doorbell::with_notice));
@@ -78,7 +78,7 @@ WARPWEFT_STEP status accept_invitation(const duty& job, const port to, bool firs
 }
 
 /// Waits for the peer's notice, and says where its output starts if this rank should write there.
-WARPWEFT_STEP result<location> await_landing(const duty& job, const port to) {
+WARPWEFT_STEP result<location> await_landing(const duty& job, const port& to) {
   std::uint64_t note = job.state_of(to).guest_landing;
   if (!to.is_guest()) {
     if (const status waited = await(job, awaited::notice, to); waited != status::ok) return {{}, waited};
