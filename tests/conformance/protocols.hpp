@@ -76,6 +76,21 @@ WW_SCENARIO("a pointer's location means the same window on every rank", "[data]"
   judged_stream(world).launch({1}, write_where_told, mine.view(), told.view(), arrived.view(), plain.data()).run();
 }
 
+static WARPWEFT_KERNEL void find_later(ww::world_view world, verdict judge, const int* data) {
+  KERNEL_OK(ww::wait_for(ww::this_block(), world, [](std::uint64_t milliseconds) { return milliseconds >= 20; }));
+  KERNEL_EXPECT(ww::locate(world, data, 1));
+}
+
+WW_SCENARIO("a kernel finds a window whose release has begun, or was refused", "[window]", .own_world = true) {
+  auto first = world.allocate<int>(1);
+  auto second = world.allocate<int>(1);
+  attempt([&] { world.release(std::move(world.rank() == 0 ? first : second)); }).expect(ww::status::mismatch);
+  judged_stream finder(world);
+  finder.launch({1}, find_later, first.data());
+  world.release(std::move(first));
+  finder.run();
+}
+
 WW_SCENARIO("a window's bytes end where its elements do", "[failure]", .own_world = true) {
   const auto mine = world.allocate<triple>(5);
   ww::stream stream;

@@ -50,9 +50,11 @@ class notes {
       const signature agreed{load(peer_, word(block, bytes_word)), load(peer_, word(block, form_word))};
       heard_ = {true, token >> 1U, {agreed, to, party(parties, from_shift)}};
     }
-    // A token moves one rank at each look, so they are frequent while a circle is likely: early, and behind a waiter.
+    // A token moves one rank at each look. So looks are frequent behind a waiter, and thin out slowly enough for a
+    // token to get round the whole team between two renewals.
     const std::uint64_t unit = job_.plan().long_wait;
-    due_ = waited + (heard_.posted ? unit / 8 : unit) + (waited / 32 < 4 * unit ? waited / 32 : 4 * unit);
+    const std::uint64_t slack = waited / (32 + static_cast<unsigned>(job_.team().size));
+    due_ = waited + (heard_.posted ? unit / 8 : unit) + (slack < 4 * unit ? slack : 4 * unit);
   }
 
   /// The second half. Returns the world's failure, if it has one now.

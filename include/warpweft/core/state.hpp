@@ -105,7 +105,7 @@ struct directory_entry {
   std::uint64_t bytes;
   std::uint64_t peers;
   std::uint32_t id;        // 0 if the place is free; the host writes it after the rest
-  std::uint32_t findable;  // `id` while a pointer may lead to the window, else 0
+  std::uint32_t findable;  // whether a pointer may lead to the window
   std::uint64_t coherent;
 };
 

@@ -36,7 +36,8 @@ WARPWEFT_DEVICE WARPWEFT_INLINE window_view<std::byte> window_at(const world_vie
 }
 
 /// Where the `count` elements at `data` lie in this rank's part of a window. Any lane may call it. It finds the first
-/// 256 windows that exist at one time, except attached memory for which the NIC had no region left.
+/// 256 windows that exist at one time, except attached memory for which the NIC had no region left. It may stop finding
+/// one once its owner has been destroyed.
 template <class T>
 WARPWEFT_DEVICE location locate(const world_view& world, const T* data, std::size_t count) {
   using namespace detail;
@@ -46,13 +47,11 @@ WARPWEFT_DEVICE location locate(const world_view& world, const T* data, std::siz
   WARPWEFT_NO_UNROLL
   for (std::uint32_t place = 0; place < places; ++place) {
     const directory_entry& entry = state->directory[place];
-    const std::uint32_t id = platform::load_acquire<scope::system>(&entry.findable);  // pairs with the host
-    if (id == 0) continue;
+    // Pairs with the host, which gives the place to no other window while a kernel that saw this may be running.
+    if (platform::load_acquire<scope::system>(&entry.findable) == 0) continue;
     const std::uint64_t offset = reinterpret_cast<std::uintptr_t>(data) - platform::load<scope::system>(&entry.data);
     const std::uint64_t bytes = platform::load<scope::system>(&entry.bytes);
-    if (offset >= bytes || count > (bytes - offset) / sizeof(T)) continue;
-    // The host may have given the place to another window between the two loads.
-    if (platform::load_acquire<scope::system>(&entry.findable) == id) return {static_cast<int>(place) + 1, offset};
+    if (offset < bytes && count <= (bytes - offset) / sizeof(T)) return {static_cast<int>(place) + 1, offset};
   }
   return {};
 }

@@ -80,13 +80,12 @@ class kernel_memory {
     return place;
   }
 
-  /// `locate` finds the window if `id` is its own, and not if it is 0.
-  [[gnu::cold]] void set_findable(std::uint32_t place, std::uint32_t id) const {
-    upload(entry_offset(place) + offsetof(directory_entry, findable), id);
+  [[gnu::cold]] void set_findable(std::uint32_t place, bool findable) const {
+    upload(entry_offset(place) + offsetof(directory_entry, findable), findable ? 1U : 0U);
   }
 
   [[gnu::cold]] void unlist(std::uint32_t place) {
-    set_findable(place, 0);
+    set_findable(place, false);
     upload(entry_offset(place) + offsetof(directory_entry, id), std::uint32_t{0});
     listed_[place] = false;
   }

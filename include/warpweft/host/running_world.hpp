@@ -168,13 +168,17 @@ class running_world final : public world_core, private control_plane {
   void release_window(const rank_group& group, window_claim* window) override {
     constexpr const char* call = "release";
     auto* record = static_cast<window_record*>(window);
-    if (record != nullptr) builder_->hide(*record);
     await_kernels();
+    if (record != nullptr && record->directory_place) {
+      builder_->hide(*record);
+      await_kernels();  // another thread may have launched one that has found it
+    }
     quiet(call);
     try {
       store_->release(meeting(*this, group, call), record);
     } catch (const error&) {
       check();
+      if (record != nullptr) builder_->reveal(*record);  // its owner keeps it
       throw;
     }
   }

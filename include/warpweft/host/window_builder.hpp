@@ -139,12 +139,12 @@ class window_builder {
   void reveal(const window_record& window) const {
     const bool by_frames =
         window.request.origin == window_origin::attached && window.route.on_host && !window.route.registered;
-    if (window.directory_place && !by_frames) kernels_.set_findable(*window.directory_place, window.handle.id);
+    if (window.directory_place && !by_frames) kernels_.set_findable(*window.directory_place, true);
   }
 
   /// Kernels that start after this reach the window only through a view, or because a peer's running kernel named it.
   void hide(const window_record& window) const {
-    if (window.directory_place) kernels_.set_findable(*window.directory_place, 0);
+    if (window.directory_place) kernels_.set_findable(*window.directory_place, false);
   }
 
   /// Tells waiting CPU lanes that polling the network is worth a system call.

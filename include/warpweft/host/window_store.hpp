@@ -51,11 +51,12 @@ class window_store {
     }
     log_(log_level::info, "%s: window %u has %zu bytes in %s memory%s", group.call(), window.number, window.bytes(),
          to_string(window.where), window.handle.atomics == atomic_agent::proxy ? ", with atomics by the proxy" : "");
-    builder_.reveal(window);
     const std::scoped_lock lock(mutex_);
     group_windows& theirs = groups_[group.id()];
     window.serial = theirs.made++;
-    return *theirs.live.emplace_back(std::move(made));
+    theirs.live.push_back(std::move(made));
+    builder_.reveal(window);
+    return window;
   }
 
   /// (all) This rank's kernels and operations have ended. `window` is null if the owner was not one of this world's.
