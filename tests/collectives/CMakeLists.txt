@@ -19,12 +19,18 @@ warpweft_add_configuration(collectives "mixed lanes and routes, two rails" FILTE
 warpweft_add_configuration(collectives "guarded memory" FILTER "${shared}" CPU_ONLY
   ENVIRONMENT WW_TEST_RANKS=processes WARPWEFT_DIRECT=0 WARPWEFT_CPU_MEMORY=guarded WW_TEST_SCALE=5 WW_TEST_MAX_RANKS=3
   LABELS no-sanitizer)
-warpweft_add_configuration(collectives "unordered delivery" FILTER "${shared}" CPU_ONLY
-  ENVIRONMENT ${uet} WW_TEST_UET=base-cq LABELS no-sanitizer)
+warpweft_add_configuration(collectives "unordered delivery" FILTER "${shared},[failure]~[once]" CPU_ONLY
+  ENVIRONMENT ${uet} WW_TEST_UET=base-cq WW_TEST_FIRST_INDEX=0xffffffffffffff00 LABELS no-sanitizer)
 warpweft_add_configuration(collectives gigabytes FILTER "[slow]" LABELS slow TIMEOUT 600
   ENVIRONMENT WW_TEST_TIME_LIMIT=300)
+warpweft_add_configuration(collectives "gigabytes, TCP" FILTER "[slow]" CPU_ONLY LABELS slow TIMEOUT 600
+  ENVIRONMENT WW_TEST_TIME_LIMIT=300 WW_TEST_RANKS=processes WARPWEFT_DIRECT=0)
+warpweft_add_configuration(collectives "gigabytes, unordered delivery" FILTER "[slow]" CPU_ONLY LABELS slow TIMEOUT 600
+  ENVIRONMENT WW_TEST_TIME_LIMIT=300 ${uet} WW_TEST_UET=base-cq)
 
 if(WARPWEFT_BACKEND STREQUAL "cpu")
+  set_tests_properties("collectives: gigabytes" "collectives: gigabytes, TCP"
+    "collectives: gigabytes, unordered delivery" PROPERTIES RESOURCE_LOCK gigabytes)  # each takes more than 8 GiB
   set(here "${CMAKE_CURRENT_SOURCE_DIR}")
   set(program "$<TARGET_FILE:collectives>")
   warpweft_add_run("collectives: two hosts of three ranks" COMMAND "${here}/hosts.sh" ${program} 1 1 1 2 2 2

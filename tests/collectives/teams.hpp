@@ -83,6 +83,31 @@ WW_SCENARIO("the same launch arguments give a new answer each time", "[order]", 
   EXPECT_EQ(suite::download(state), {static_cast<float>(rounds), static_cast<float>((2 * rounds) + 1), 0});
 }
 
+/// Puts the first channel of an unused team just short of where its counts and its counters wrap.
+template <class Unused>
+WARPWEFT_KERNEL void age(ww::team_view team) {
+  const ww::detail::team_handle& inside = ww::detail::team_access::handle(team);
+  const ww::detail::collective::channel_plan& channel = inside.plan->channels[0];
+  const auto raise = [&](std::size_t counter, std::uint64_t to) {
+    ww::signal_add(ww::this_thread(), inside.world, inside.world.rank(), inside.counters[counter], to);
+  };
+  constexpr std::uint32_t messages = UINT32_MAX - 1;
+  for (std::uint32_t inbox = 0; inbox < channel.first_notice_counter - channel.first_counter; ++inbox) {
+    channel.ports[inbox].received = channel.ports[inbox].sent = channel.ports[inbox].credited = messages;
+    raise(channel.first_counter + inbox, messages + (std::uint64_t{messages} << 32U));
+  }
+  for (std::size_t bell = 0; bell < static_cast<unsigned>(team.size()) * std::size_t{inside.plan->doorbells}; ++bell) {
+    raise(inside.plan->first_doorbell + bell, inside.plan->used_invitations[bell] = UINT64_MAX - 1);
+  }
+}
+
+WW_SCENARIO("collectives go on when their counts of messages, credits and invitations wrap", "[order]", .ranks = {3}) {
+  const shaped_team hosts(world, shapes(world.size()).back());
+  suite::run(world, ww::grid{1, 1}, age<void>, hosts.team.view());
+  suite::meet();
+  batch<maps>(hosts.team, every_kind(world.size(), {1, 2, 3, 12'007}), {.order = hosts.order}).run(world);
+}
+
 WW_SCENARIO("sends from all ranks to one match its receives in order", "[order]", .ranks = {5}) {
   const shaped_team hosts(world, shapes(world.size()).back());
   const std::vector<std::size_t> counts{1, 0, 30'000, 5, 6, 7};

@@ -103,6 +103,25 @@ WW_SCENARIO("long results land in windows on any tree, in place or not", "[data]
   }
 }
 
+WW_SCENARIO("two windows attached within one allocation serve as input and output", "[data]", .ranks = {2}) {
+  const auto skew = static_cast<std::size_t>(1 + (300 * world.rank()));  // so that no two bases agree
+  const auto contents = [&](int rank, std::size_t at) { return static_cast<std::uint8_t>(noise(0, rank, at)); };
+  std::vector<std::uint8_t> wanted(2 * (landed_count + (2 * skew)));
+  const std::size_t in = 2 * skew;
+  const std::size_t out = wanted.size() - landed_count - 1;
+  for (std::size_t at = 0; at < landed_count; ++at) wanted[in + at] = contents(world.rank(), at);
+  const auto tensor = suite::upload(wanted);
+  ww::window<std::uint8_t> low = suite::attach_or_skip(world, tensor.data() + skew, landed_count + skew);
+  ww::window<std::uint8_t> high = suite::attach_or_skip(world, tensor.data() + out - skew, landed_count + skew);
+  ww::stream stream;
+  ww::all_reduce(stream, world.all(), tensor.data() + in, tensor.data() + out, landed_count, ww::sum{});
+  world.synchronize(stream);
+  for (std::size_t at = 0; at < landed_count; ++at) wanted[out + at] = bytes::add(contents(0, at), contents(1, at));
+  EXPECT_EQ(suite::download(tensor), wanted);
+  world.release(std::move(low));
+  world.release(std::move(high));
+}
+
 WW_SCENARIO("a buffer stays usable while the window that was attached to it comes and goes", "[data]", .ranks = {2},
             .own_world = true) {
   const auto mine = static_cast<std::uint8_t>(1 + world.rank());
@@ -117,11 +136,9 @@ WW_SCENARIO("a buffer stays usable while the window that was attached to it come
     EXPECT_EQ(suite::download(tensor), std::vector<std::uint8_t>(landed_count, 3 - mine));
     suite::copy_bytes(tensor.data(), source.data(), landed_count);
   };
-  ww::window<std::uint8_t> attached;
   exchange();
-  const suite::thrown refusal = suite::attempt([&] { attached = world.attach(tensor.data(), tensor.size()); });
+  ww::window<std::uint8_t> attached = suite::attach_or_skip(world, tensor.data(), tensor.size());
   expect_exchanged();
-  if (refusal.status == ww::status::unsupported) suite::skip("peers cannot reach attached device memory here");
   exchange();
   expect_exchanged();
 

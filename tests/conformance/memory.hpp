@@ -5,18 +5,6 @@
 
 namespace suite::memory {
 
-/// (all) Attaches part of `memory`, or skips the scenario where no route reaches a peer's device memory.
-inline ww::window<byte> attach_or_skip(ww::world& world, const ww::buffer<byte>& memory, std::size_t from,
-                                       std::size_t count) {
-  const bool always_reachable = device_memory_is_host();
-  try {
-    return world.attach(memory.data() + from, count);
-  } catch (const ww::error& refusal) {
-    if (always_reachable || refusal.status() != ww::status::unsupported) throw;
-    skip("this provider cannot reach device memory");
-  }
-}
-
 WW_SCENARIO("two windows attached within one allocation keep their contents and their bases", "[memory]",
             .ranks = {2}) {
   constexpr std::size_t count = 70'001;
@@ -24,8 +12,8 @@ WW_SCENARIO("two windows attached within one allocation keep their contents and 
   const kit k(world, count);
   const std::size_t first = first_of(k.me);
   const ww::buffer<byte> tensor = upload(bytes_of(pattern(2, k.me), 3 * count));
-  auto low = attach_or_skip(world, tensor, first, count);
-  auto high = attach_or_skip(world, tensor, first + count + 5, count);
+  auto low = attach_or_skip(world, tensor.data() + first, count);
+  auto high = attach_or_skip(world, tensor.data() + first + count + 5, count);
   EXPECT(low.data() == tensor.data() + first && high.size() == count && high.size(k.right) == count);
 
   std::size_t round = 0;
@@ -51,7 +39,7 @@ WW_SCENARIO("signals and fences hold across two routes to one peer", "[memory][o
   const kit k(world, count);
   const ww::window_view<byte> older = k.inbox.view();  // made before the second route existed
   const ww::buffer<byte> memory(count);
-  auto attached = attach_or_skip(world, memory, 0, count);
+  auto attached = attach_or_skip(world, memory.data(), count);
   std::size_t round = 0;
   k.at_each_scope([&](script& s) {
     for (int i = 0; i < 2; ++i) {

@@ -117,6 +117,18 @@ ww::buffer<T> upload(const std::vector<T>& values) {
   return out;
 }
 
+/// (all) Attaches device memory, or skips the scenario where no route reaches a peer's.
+template <class T>
+ww::window<T> attach_or_skip(ww::world& world, T* data, std::size_t count) {
+  const bool always_reachable = device_memory_is_host();
+  try {
+    return world.attach(data, count);
+  } catch (const ww::error& refusal) {
+    if (always_reachable || refusal.status() != ww::status::unsupported) throw;
+    skip("this provider cannot reach device memory");
+  }
+}
+
 /// Launches a kernel and waits for it as `world.synchronize` does.
 template <class Kernel, class... Arguments>
 void run(ww::world& world, ww::grid grid, Kernel kernel, Arguments... arguments) {
