@@ -6,13 +6,14 @@ warpweft_add_scenarios(collectives SOURCES collectives.cpp)
 set(shared "[data],[order],[team]")
 set(uet "FI_PROVIDER_PATH=${PROJECT_BINARY_DIR}/providers" WARPWEFT_PROVIDER=uet WARPWEFT_INTERFACE=uet0
   WARPWEFT_FABRIC_JOB_ID=7 WARPWEFT_DIRECT=0 WW_TEST_SCALE=20)
-set(all "${shared},[failure],[once]")
 if(WARPWEFT_SANITIZE)
   set(few_ranks WW_TEST_MAX_RANKS=5)
+  set(brief "~[long]")  # those run in the mixed configuration, which has both routes
 endif()
+set(unmixed "[data]${brief},[order]${brief},[team]")
 
-warpweft_add_configuration(collectives direct FILTER "${all}" ENVIRONMENT ${few_ranks})
-warpweft_add_configuration(collectives TCP FILTER "${shared},[failure]~[once]"
+warpweft_add_configuration(collectives direct FILTER "${unmixed},[failure],[once]" ENVIRONMENT ${few_ranks})
+warpweft_add_configuration(collectives TCP FILTER "${unmixed},[failure]~[once]"
   ENVIRONMENT WW_TEST_RANKS=processes WARPWEFT_DIRECT=0 ${few_ranks})
 warpweft_add_configuration(collectives "mixed lanes and routes, two rails" FILTER "${shared}" CPU_ONLY
   ENVIRONMENT WW_TEST_MIX=1 WW_TEST_SCALE=10 WW_TEST_MAX_RANKS=5 WW_TEST_RING_SLOTS=4 WARPWEFT_INTERFACE=lo,lo)
@@ -23,10 +24,10 @@ warpweft_add_configuration(collectives "unordered delivery" FILTER "${shared},[f
   ENVIRONMENT ${uet} WW_TEST_UET=base-cq WW_TEST_FIRST_INDEX=0xffffffffffffff00 LABELS no-sanitizer)
 warpweft_add_configuration(collectives gigabytes FILTER "[slow]" LABELS slow TIMEOUT 600
   ENVIRONMENT WW_TEST_TIME_LIMIT=300)
-warpweft_add_configuration(collectives "gigabytes, TCP" FILTER "[slow]" CPU_ONLY LABELS slow TIMEOUT 600
+warpweft_add_configuration(collectives "gigabytes, TCP" FILTER "[slow]" CPU_ONLY LABELS slow integration TIMEOUT 600
   ENVIRONMENT WW_TEST_TIME_LIMIT=300 WW_TEST_RANKS=processes WARPWEFT_DIRECT=0)
-warpweft_add_configuration(collectives "gigabytes, unordered delivery" FILTER "[slow]" CPU_ONLY LABELS slow TIMEOUT 600
-  ENVIRONMENT WW_TEST_TIME_LIMIT=300 ${uet} WW_TEST_UET=base-cq)
+warpweft_add_configuration(collectives "gigabytes, unordered delivery" FILTER "[slow]" CPU_ONLY
+  LABELS slow integration TIMEOUT 600 ENVIRONMENT WW_TEST_TIME_LIMIT=300 ${uet} WW_TEST_UET=base-cq)
 
 if(WARPWEFT_BACKEND STREQUAL "cpu")
   set_tests_properties("collectives: gigabytes" "collectives: gigabytes, TCP"

@@ -101,7 +101,8 @@ WARPWEFT_KERNEL void age(ww::team_view team) {
   }
 }
 
-WW_SCENARIO("collectives go on when their counts of messages, credits and invitations wrap", "[order]", .ranks = {3}) {
+WW_SCENARIO("collectives go on when their counts of messages, credits and invitations wrap", "[order][long]",
+            .ranks = {3}) {
   const shaped_team hosts(world, shapes(world.size()).back());
   suite::run(world, ww::grid{1, 1}, age<void>, hosts.team.view());
   suite::meet();

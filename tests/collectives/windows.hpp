@@ -47,7 +47,7 @@ inline std::vector<trial> moves() {
   return list;
 }
 
-WW_SCENARIO("what moves into a window passes through no scratch, whatever memory it comes from", "[data]",
+WW_SCENARIO("what moves into a window passes through no scratch, whatever memory it comes from", "[data][long]",
             .ranks = {3}) {
   for (const ww::detail::team_tuning& shape : {shapes(3).front(), shapes(3).back()}) {
     const shaped_team made(world, shape);
@@ -91,7 +91,7 @@ WW_SCENARIO("on the network, a window is sent with no staging, and only a reduct
   EXPECT(staging_in_use() > headers_alone);
 }
 
-WW_SCENARIO("long results land in windows on any tree, in place or not", "[data]", .ranks = {5}) {
+WW_SCENARIO("long results land in windows on any tree, in place or not", "[data][long]", .ranks = {5}) {
   std::size_t turn = suite::seed();
   for (const ww::detail::team_tuning& shape : scaled_shapes(world.size())) {
     shaped_team made(world, shape);
@@ -104,7 +104,7 @@ WW_SCENARIO("long results land in windows on any tree, in place or not", "[data]
 }
 
 WW_SCENARIO("two windows attached within one allocation serve as input and output", "[data]", .ranks = {2}) {
-  const auto skew = static_cast<std::size_t>(1 + (300 * world.rank()));  // so that no two bases agree
+  const std::size_t skew = world.rank() == 0 ? 1 : 301;  // so that no two bases agree
   const auto contents = [&](int rank, std::size_t at) { return static_cast<std::uint8_t>(noise(0, rank, at)); };
   std::vector<std::uint8_t> wanted(2 * (landed_count + (2 * skew)));
   const std::size_t in = 2 * skew;

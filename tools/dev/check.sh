@@ -27,7 +27,7 @@ run_stage() {
     *)
       build_cpu_tree
       case $1 in
-        slow) run_tests cpu -L '^slow$' ;;
+        slow) run_tests cpu -L '^slow$' -LE '^integration$' ;;
         chaos) "$scripts/chaos.sh" "$trees/cpu" --short ;;
         *) "$scripts/$1.sh" "$trees/cpu" ;;
       esac

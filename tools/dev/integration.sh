@@ -2,7 +2,7 @@
 # ./dev integration [STAGE...]: the checks that are too slow for CI, or download too much.
 source "$(dirname "$0")/common.sh"
 
-stages=(add_subdirectory pkg-config single-header debian conda conan wheel pytorch launchers-slow scale)
+stages=(add_subdirectory pkg-config single-header debian conda conan wheel pytorch launchers-slow scale gigabytes)
 
 run_pytorch() {
   local prefix
@@ -18,6 +18,10 @@ run_pytorch() {
 run_stage() {
   case $1 in
     pytorch) run_pytorch ;;
+    gigabytes)
+      build_cpu_tree
+      run_tests cpu -L '^integration$'
+      ;;
     launchers-slow | scale)
       build_cpu_tree
       "$root/tools/dev/$1.sh" "$trees/cpu"
