@@ -93,10 +93,8 @@ WW_SCENARIO("a collective's bad argument is named", "[failure]", .ranks = {2}) {
   suite::attempt([] { ww::barrier(ww::stream(), ww::team_view()); }).expect(invalid, {"empty"});
 }
 
-inline void be_impatient(suite::setup& with, int /*rank*/) { with.options.timeout = suite::moment(); }
-
 WW_SCENARIO("a time-out names the collective and the rank that did not come", "[failure][once]", .ranks = {2},
-            .adjust = be_impatient) {
+            .adjust = suite::impatient) {
   const ww::buffer<float> data(3);
   ww::stream stream;
   if (world.rank() == 0) {

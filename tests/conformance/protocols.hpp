@@ -146,8 +146,6 @@ static WARPWEFT_KERNEL void wait_in_vain(ww::world_view world, verdict judge, st
   KERNEL_EXPECT(ww::wait_for(ww::this_block(), world, never, "tile ", 7) == ww::status::timeout);
 }
 
-inline void impatient(setup& made, int /*rank*/) { made.options.timeout = moment(); }
-
 WW_SCENARIO("wait_for tells the time, and its time-out says what it waited for", "[failure][once]", .ranks = {1},
             .adjust = impatient) {
   const ww::buffer<std::uint64_t> longest(1);

@@ -88,6 +88,9 @@ std::size_t scaled(std::size_t count);
 /// One second by default, and longer in step with WW_TEST_TIME_LIMIT: the unit of time-outs that a scenario waits out.
 std::chrono::milliseconds moment();
 
+/// For `adjust`: every rank times out after a `moment()`.
+inline void impatient(setup& made, int /*rank*/) { made.options.timeout = moment(); }
+
 /// WW_TEST_SEED, the same on every rank.
 std::uint64_t seed();
 
