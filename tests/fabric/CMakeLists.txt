@@ -101,7 +101,7 @@ endfunction()
 add_profile(mlx5 verbs mlx5_0 mlx5_1)
 add_profile(thor2 verbs bnxt_re0 bnxt_re1)
 add_profile(efa efa efa_0 efa_1)
-add_profile(cxi cxi cxi0)
+add_profile(cxi cxi cxi0 cxi1)
 
 # A sample of those, for the quick tests.
 add_conformance("modelled mlx5, small transfers" FILTER "every count up to*" ${profile}=mlx5 WARPWEFT_PROVIDER=verbs
@@ -109,6 +109,15 @@ add_conformance("modelled mlx5, small transfers" FILTER "every count up to*" ${p
 add_conformance("modelled efa, order while rails come and go" FILTER "${order}" ${profile}=efa WARPWEFT_PROVIDER=efa
   WARPWEFT_INTERFACE=efa_0,efa_1 WW_TEST_RESTLESS_RAILS=1)
 
+add_conformance("UET base, order while rails come and go" SANITIZED FILTER "${order}" ${uet}=uet-base
+  WARPWEFT_INTERFACE=uet0,uet1 WW_TEST_RESTLESS_RAILS=1)
+
+foreach(nic base-cq full)
+  add_conformance("UET ${nic}, rails that come and go" INTEGRATION FILTER ${traffic} ${uet}=uet-${nic}
+    WARPWEFT_INTERFACE=uet0,uet1 WW_TEST_RESTLESS_RAILS=1)
+endforeach()
+add_conformance("UET hmem-cq, a standby" INTEGRATION FILTER ${traffic} ${uet}=uet-hmem-cq ${device}
+  WARPWEFT_INTERFACE=uet0,uet1 WW_TEST_RESTLESS_RAILS=1 WW_TEST_STANDBY=1)
 add_collectives("UET hmem-cq" ${uet}=uet-hmem-cq ${device})
 # So many channels could overrun EFA's completion queue, so its writes await delivery.
 add_conformance("modelled efa, 64 channels, rails that come and go" INTEGRATION FILTER ${traffic} ${profile}=efa

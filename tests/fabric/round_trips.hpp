@@ -26,6 +26,9 @@ WW_SCENARIO("with CQ data or ordering, a put_signal is one write and one frame, 
   ww::stream stream;
 
   const auto before = ww::detail::counters(world);
+  const auto acks = [&] { return ww::detail::counters(world).acks_sent - before.acks_sent; };
+  // With several rails the sender keeps the write until it is acknowledged.
+  const unsigned acks_due = world.rank() == 1 && world.statistics().rails.size() > 1 ? 1 : 0;
   const auto frames = [&] { return ww::detail::counters(world).frames_sent - before.frames_sent; };
   const auto writes = [&] { return ww::detail::counters(world).writes_posted - before.writes_posted; };
   if (world.rank() == 0) {
@@ -47,13 +50,15 @@ WW_SCENARIO("with CQ data or ordering, a put_signal is one write and one frame, 
     ww::consume(stream, world.view(), arrived[0]);
     stream.synchronize();
     EXPECT_EQ(download(inbox), std::vector<byte>(bytes, 0x5a));
+    for (int tries = 0; tries < 5000 && acks() < acks_due; ++tries)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   meet();
 
   const auto after = ww::detail::counters(world);
   EXPECT_EQ(frames(), world.rank() == 0 ? 1 : 0);
   EXPECT_EQ(writes(), world.rank() == 0 ? 1 : 0);
-  EXPECT_EQ(after.acks_sent, before.acks_sent);
+  EXPECT_EQ(acks(), acks_due);
   EXPECT_EQ(after.reads_posted, before.reads_posted);
   meet();
 }

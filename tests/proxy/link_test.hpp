@@ -114,6 +114,23 @@ class shuffled_link {
   std::size_t applied_ = 0;
 };
 
+TEST_CASE("a frame or a write is lost only if it is missing at two probes in a row") {
+  proxy::receive_window in;
+  const std::uint32_t first = in.expected();
+  const auto twice = [&](std::uint32_t next) {
+    CHECK_FALSE(in.has_lost_any_before(first));  // a probe that follows nothing new
+    CHECK_FALSE(in.has_lost_any_before(next));
+    return in.has_lost_any_before(next);
+  };
+  CHECK_FALSE(twice(first));
+  CHECK_FALSE(twice(first - 1));
+  CHECK(twice(first + 1));
+  in.hold(first, {.writes = 1, .copies = true}, proxy::receive_window::frame(1));
+  CHECK(twice(first + 1));
+  in.count_arrival(first);
+  CHECK_FALSE(twice(first + 1));  // it only waits for its copies
+}
+
 }  // namespace proxy_test
 
 TEST_CASE("frames apply in order, once, and after their writes, across the wrap of their numbers") {

@@ -201,6 +201,37 @@ void leave_early() {
   std::puts("all arrived");
 }
 
+void run(const char* command) {
+  if (std::system(command) != 0) std::abort();  // NOLINT(cert-env33-c,bugprone-command-processor)
+}
+
+void drop_packets() { run("tc qdisc replace dev lo root pfifo limit 0"); }
+
+/// Ends `drop_packets`. What was sent meanwhile is never sent again.
+void reset_connections() {
+  run("sleep 0.05 && ss -Kt state established >/dev/null && tc qdisc del dev lo root && sleep 0.2");
+}
+
+/// The reset discards rank 0's last frame, and nothing follows it.
+void reset_after_signal() {
+  ww::world world;
+  const ww::signal_array arrived = world.allocate_signals(1);
+  const ww::stream stream;
+  meet(world);
+  meet(world);
+  if (world.rank() == 0) {
+    std::this_thread::sleep_for(200ms);
+    drop_packets();
+    ww::signal_add(stream, world, 1, arrived[0]);
+    stream.synchronize();
+    reset_connections();
+  }
+  ww::consume(stream, world, arrived[0]);
+  if (world.rank() == 1) ww::signal_add(stream, world, 0, arrived[0]);
+  world.synchronize(stream);
+  std::puts("the signal came");
+}
+
 /// A reset discards a put that the provider has already called complete. Its signal then takes a new connection.
 void reset_before_signal() {
   constexpr std::size_t bytes = 66 << 10;  // too long for a frame, and short enough for the socket's buffer
@@ -212,14 +243,11 @@ void reset_before_signal() {
   meet(world);
   meet(world);
   if (world.rank() == 0) {
-    const auto run = [](const char* command) {
-      if (std::system(command) != 0) std::abort();  // NOLINT(cert-env33-c,bugprone-command-processor)
-    };
     std::this_thread::sleep_for(200ms);  // so that no frame is lost too
-    run("tc qdisc replace dev lo root pfifo limit 0");
+    drop_packets();
     ww::put_async(stream, world, window.remote(1), window.local(), bytes);
     stream.synchronize();
-    run("sleep 0.05 && ss -Kt state established >/dev/null && tc qdisc del dev lo root && sleep 0.2");
+    reset_connections();
     ww::signal_add(stream, world, 1, arrived[0]);
     return world.synchronize(stream);
   }
@@ -275,6 +303,7 @@ int main(int count, char** words) try {
                                                 CASE(plugins),
                                                 CASE(leave_early),
                                                 CASE(reset_before_signal),
+                                                CASE(reset_after_signal),
                                                 CASE(allocate_and_barrier),
                                                 CASE(crossed_keys),
                                                 CASE(stopped_mapper)};

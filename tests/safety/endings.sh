@@ -101,11 +101,13 @@ slow_link() {
 
 # One rail cannot repeat the put, so the job fails. Two finish it.
 lost_write() {
-  local said
+  local said name words
   export WARPWEFT_DIRECT=0
   unshare --map-root-user --net tc qdisc add dev lo root pfifo || skip "this needs tc"
-  said=$(WARPWEFT_TIMEOUT=3 shaped pfifo reset_before_signal 2>&1)
-  expect 0 'rank 1 ended with 2' echo "$said"
+  for name in reset_before_signal reset_after_signal; do
+    said=$(shaped pfifo "$name" 2>&1)
+    for words in 'peer_lost*discarded data' 'rank 1 ended with 2'; do expect 0 "$words" echo "$said"; done
+  done
   WARPWEFT_INTERFACE=lo,lo expect 0 'the data came' shaped pfifo reset_before_signal
 }
 

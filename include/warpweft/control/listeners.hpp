@@ -23,7 +23,6 @@ class listeners {
   }
 
   [[nodiscard]] const listener& loopback() const { return loopback_; }
-  [[nodiscard]] const listener& outside() const { return outside_; }
   [[nodiscard]] std::uint16_t outside_port() const { return (outside_ ? outside_ : reserved_).address().port; }
 
   /// Starts to listen for other hosts at `own`. Later calls do nothing.

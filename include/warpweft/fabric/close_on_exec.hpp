@@ -73,8 +73,7 @@ class provider_descriptors {
 
   /// Shuts down the listener at `address`, and the connections that it has accepted.
   [[gnu::cold]] static void shut_down_sockets_at(const std::byte* address) {
-    for (const std::string& name : folder_entries("/proc/self/fd")) {
-      const auto number = static_cast<int>(std::strtol(name.c_str(), nullptr, 10));
+    for (const int number : all_open()) {
       sockaddr_storage own{};
       socklen_t length = sizeof own;
       if (::getsockname(number, reinterpret_cast<sockaddr*>(&own), &length) != 0) continue;
@@ -86,12 +85,16 @@ class provider_descriptors {
   [[nodiscard]] bool has_pending_connection() { return ::poll(listeners_.data(), listeners_.size(), 0) > 0; }
 
  private:
-  [[gnu::cold]] static std::vector<int> inheritable() {
+  [[gnu::cold]] static std::vector<int> all_open() {
     std::vector<int> found;
-    for (const std::string& name : folder_entries("/proc/self/fd")) {
-      const auto number = static_cast<int>(std::strtol(name.c_str(), nullptr, 10));
-      if (::fcntl(number, F_GETFD) == 0) found.push_back(number);
-    }
+    for (const std::string& name : folder_entries("/proc/self/fd"))
+      found.push_back(static_cast<int>(std::strtol(name.c_str(), nullptr, 10)));
+    return found;
+  }
+
+  [[gnu::cold]] static std::vector<int> inheritable() {
+    std::vector<int> found = all_open();
+    std::erase_if(found, [](int number) { return ::fcntl(number, F_GETFD) != 0; });
     return found;
   }
 

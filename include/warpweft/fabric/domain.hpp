@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -17,6 +18,16 @@
 #include <warpweft/fabric/profile.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::fabric {
+
+/// A range of registered memory. Where regions belong to an endpoint, the last three change when that is replaced.
+struct registration {
+  foreign_memory memory;
+  fid_ptr<fid_mr> handle;
+  void* descriptor = nullptr;
+  std::uint64_t key = 0;
+};
+
+using registration_table = std::multimap<std::uint32_t, registration>;
 
 /// Shared by an endpoint and its regions, so that they can be destroyed in any order.
 class domain {
@@ -49,40 +60,65 @@ class domain {
     throw_fabric_error(code, describe(call));
   }
 
-  /// Registers memory for local and remote access through `endpoint`. It stays registered until `remove`.
-  [[gnu::cold]] fid_mr* add(const foreign_memory& memory, fid_ep* endpoint) {
-    fid_mr* opened = nullptr;
-    int code = -FI_ENOKEY;
-    for (int attempt = 0; attempt < key_attempts && code == -FI_ENOKEY; ++attempt) code = try_register(memory, opened);
-    if (code != 0) throw_registration_error(code, memory);
-    fid_ptr<fid_mr> registration(opened);
-    if (has_mode(FI_MR_ENDPOINT)) {
-      code = fi_mr_bind(opened, &endpoint->fid, 0);
-      if (code == 0) code = fi_mr_enable(opened);
-      if (code != 0) throw_registration_error(code, memory);
-    }
-    registrations_.push_back(std::move(registration));
-    return opened;
+  /// Whether regions belong to an endpoint, and must be registered again for the next.
+  [[nodiscard]] bool binds_regions() const { return has_mode(FI_MR_ENDPOINT); }
+  /// By the serial numbers that `add` was given.
+  [[nodiscard]] const registration_table& registrations() const { return registrations_; }
+
+  /// Registers memory for local and remote access through `endpoint`, which is null while it is closed. It stays
+  /// registered until `remove`.
+  [[gnu::cold]] registration* add(const foreign_memory& memory, std::uint32_t serial, fid_ep* endpoint) {
+    registration added{memory, nullptr};
+    if (endpoint != nullptr || !binds_regions()) open(added, endpoint);
+    return &registrations_.emplace(serial, std::move(added))->second;
   }
 
   /// A provider may refuse while the region's endpoint is open. The region then closes with the domain.
-  void remove(fid_mr* registration) {
-    for (auto held = registrations_.begin(); held != registrations_.end(); ++held) {
-      if (held->get() != registration) continue;
-      if (fi_close(&registration->fid) == -FI_EBUSY) return;
-      [[maybe_unused]] const fid_mr* closed = held->release();
-      registrations_.erase(held);
-      return;
-    }
+  void remove(std::uint32_t serial, registration* removed) {
+    if (!try_close(removed->handle)) refused_.push_back(std::move(removed->handle));
+    auto found = registrations_.lower_bound(serial);
+    while (&found->second != removed) ++found;
+    registrations_.erase(found);
   }
 
-  /// Closes the regions that the provider lets go now. The others close with the domain.
-  [[gnu::cold]] void remove_all() {
-    for (std::size_t i = registrations_.size(); i-- > 0;) remove(registrations_[i].get());
+  /// Closes the regions that the provider lets go now.
+  [[gnu::cold]] void close_regions() {
+    for (auto& [serial, each] : registrations_) try_close(each.handle);
+    std::erase_if(refused_, [](fid_ptr<fid_mr>& each) { return try_close(each); });
+  }
+
+  /// Registers what `close_regions` has closed with a new endpoint.
+  [[gnu::cold]] void reopen_regions(fid_ep* endpoint) {
+    for (auto& [serial, each] : registrations_) {
+      if (!each.handle) open(each, endpoint);
+    }
   }
 
  private:
   static constexpr int key_attempts = 64;  // keys of one or two bytes collide
+
+  void open(registration& entry, fid_ep* endpoint) const {
+    fid_mr* opened = nullptr;
+    int code = -FI_ENOKEY;
+    for (int attempt = 0; attempt < key_attempts && code == -FI_ENOKEY; ++attempt)
+      code = try_register(entry.memory, opened);
+    if (code != 0) throw_registration_error(code, entry.memory);
+    fid_ptr<fid_mr> handle(opened);
+    if (binds_regions()) {
+      code = fi_mr_bind(opened, &endpoint->fid, 0);
+      if (code == 0) code = fi_mr_enable(opened);
+      if (code != 0) throw_registration_error(code, entry.memory);
+    }
+    entry.handle = std::move(handle);
+    entry.descriptor = fi_mr_desc(opened);
+    entry.key = fi_mr_key(opened);
+  }
+
+  static bool try_close(fid_ptr<fid_mr>& handle) {
+    if (handle && fi_close(&handle->fid) == -FI_EBUSY) return false;
+    [[maybe_unused]] const fid_mr* closed = handle.release();
+    return true;
+  }
 
   [[nodiscard]] std::string describe(const std::string& call) const {
     return text("%s on %s (provider %s)", call.c_str(), info_->domain_attr->name, info_->fabric_attr->prov_name);
@@ -128,7 +164,7 @@ class domain {
     const std::string doing =
         describe(text("registering %zu bytes of %s memory", memory.bytes, on_device ? "device" : "host"));
     const std::size_t limit = info_->domain_attr->mr_cnt;
-    if (limit != 0 && registrations_.size() >= limit) {
+    if (limit != 0 && registrations_.size() + refused_.size() >= limit) {
       throw_error(status::out_of_resources,
                   "%s: it needs another memory region and the provider's limit is %zu; release attached windows, or "
                   "attach one window that spans them",
@@ -150,17 +186,19 @@ class domain {
   bool pins_memory_;
   fid_ptr<fid_fabric> fabric_;
   fid_ptr<fid_domain> domain_;
-  std::vector<fid_ptr<fid_mr>> registrations_;
+  registration_table registrations_;
+  std::vector<fid_ptr<fid_mr>> refused_;
 };
 
-/// Registered memory. Destroying it counts as a call on its endpoint: one thread at a time.
+/// Registered memory. Destroying it counts as a call on its endpoint: one thread at a time. Its descriptor and key are
+/// those that it was made with, so any thread may read them.
 class region {
  public:
   region() = default;
-  region(const std::shared_ptr<domain>& owner, const foreign_memory& memory, fid_ep* endpoint)
-      : registration_(owner->add(memory, endpoint), remover{owner}),
-        descriptor_(fi_mr_desc(registration_.get())),
-        key_(fi_mr_key(registration_.get())),
+  region(const std::shared_ptr<domain>& owner, const foreign_memory& memory, std::uint32_t serial, fid_ep* endpoint)
+      : registration_(owner->add(memory, serial, endpoint), remover{owner, serial}),
+        descriptor_(registration_->descriptor),
+        key_(registration_->key),
         address_(owner->has_mode(FI_MR_VIRT_ADDR) ? reinterpret_cast<std::uintptr_t>(memory.data) : 0) {}
 
   /// libfabric's descriptor, which accompanies every local buffer that lies in the region.
@@ -168,14 +206,19 @@ class region {
   [[nodiscard]] std::uint64_t key() const { return key_; }
   /// The base address to which a peer adds its offset in an RMA.
   [[nodiscard]] std::uint64_t address() const { return address_; }
+  [[nodiscard]] std::uint32_t serial() const { return registration_.get_deleter().serial; }
+
+  /// As it is now. It counts as a call on the endpoint.
+  [[nodiscard]] const registration& current() const { return *registration_; }
 
  private:
   struct remover {
     std::shared_ptr<domain> owner;
-    void operator()(fid_mr* registration) const { owner->remove(registration); }
+    std::uint32_t serial;
+    void operator()(registration* removed) const { owner->remove(serial, removed); }
   };
 
-  std::unique_ptr<fid_mr, remover> registration_{nullptr, remover{}};
+  std::unique_ptr<registration, remover> registration_{nullptr, remover{}};
   void* descriptor_ = nullptr;
   std::uint64_t key_ = 0;
   std::uint64_t address_ = 0;

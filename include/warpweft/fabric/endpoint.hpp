@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -118,7 +119,18 @@ class endpoint {
   void restrict_to(profile common) { traits_ = std::move(common); }
 
   /// For local and remote access. Throws `out_of_resources`, naming the limit.
-  region register_memory(const foreign_memory& memory) { return {domain_, memory, endpoint_.get()}; }
+  region register_memory(const foreign_memory& memory, std::uint32_t serial = 0) {
+    return {domain_, memory, serial, endpoint_.get()};
+  }
+
+  /// Whether `reopen` gives every region a new key and descriptor.
+  [[nodiscard]] bool binds_regions() const { return domain_->binds_regions(); }
+  [[nodiscard]] const registration_table& registrations() const { return domain_->registrations(); }
+  /// Null if no region has that serial number.
+  [[nodiscard]] const registration* find_region(std::uint32_t serial) const {
+    const auto found = registrations().find(serial);
+    return serial == 0 || found == registrations().end() ? nullptr : &found->second;
+  }
 
   posted receive(void* buffer, std::size_t bytes, void* descriptor, context* op) {
     return outcome(fi_recv(endpoint_.get(), buffer, bytes, descriptor, FI_ADDR_UNSPEC, op));
@@ -208,28 +220,23 @@ class endpoint {
     if (!endpoint_) return;
     held_ = false;
     parked_.clear();
-    fid* closing = &endpoint_.release()->fid;
-    // Ultra Ethernet's reference provider refuses until its sends have ended, which takes polling. If they have not
-    // within a second or two, the endpoint is left open, and is never polled again.
-    constexpr int attempts = 2000;
-    for (int attempt = 0; attempt < attempts && !try_close(closing); ++attempt) {
-      poll([](const completion& /*dropped*/) {});
-      ::usleep(500);
-    }
+    close_when_idle(std::chrono::seconds(1));
+    [[maybe_unused]] const fid_ep* closed = endpoint_.release();  // or else left open, and never polled again
   }
 
   [[nodiscard]] bool is_open() const { return endpoint_ != nullptr; }
 
   /// Ends every connection and drops every post, with no completion. Nothing that was sent to this endpoint lands
-  /// afterwards. The regions stay, if the profile says that it `reopens`. Throws if the provider refuses.
+  /// afterwards. The regions stay, or `reopen` renews them. Throws if the provider refuses.
   [[gnu::cold]] void close() {
     held_ = false;
     parked_.clear();
     if (enabled_ && quirks_of(traits_.name).sockets) refuse_connections();
-    const std::scoped_lock lock(setup_mutex());
     // A device that has been reset or removed gives FI_EIO. Its endpoint is then leaked, and can place nothing.
-    if (const int code = endpoint_ ? fi_close(&endpoint_->fid) : 0; code != -FI_EIO)
+    if (const int code = endpoint_ ? close_when_idle(std::chrono::seconds(10)) : 0; code != -FI_EIO)
       domain_->check(code, "closing the endpoint");
+    const std::scoped_lock lock(setup_mutex());
+    if (binds_regions()) domain_->close_regions();
     [[maybe_unused]] const fid_ep* closed = endpoint_.release();
     queue_.reset();
     addresses_.reset();
@@ -243,6 +250,7 @@ class endpoint {
       const std::scoped_lock lock(setup_mutex());
       descriptors_ = {};
       open();
+      domain_->reopen_regions(endpoint_.get());
     } catch (const error&) {
       close();
     }
@@ -344,11 +352,23 @@ class endpoint {
     for (int i = 0; i < polls; ++i) poll([](const completion& /*dropped*/) {});
   }
 
-  bool try_close(fid* closing) {
+  /// Ultra Ethernet's reference provider refuses until its sends have ended, which takes polling.
+  int close_when_idle(duration limit) {
+    constexpr std::chrono::microseconds pause{500};
+    int code = try_close();
+    for (auto attempts = limit / pause; code == -FI_EBUSY && attempts > 0; --attempts) {
+      poll([](const completion& /*dropped*/) {});
+      ::usleep(pause.count());
+      code = try_close();
+    }
+    return code;
+  }
+
+  int try_close() {
     const std::scoped_lock lock(setup_mutex());
-    if (fi_close(closing) != -FI_EBUSY) return true;
-    domain_->remove_all();  // some providers want the regions that are bound to an endpoint closed before it
-    return fi_close(closing) != -FI_EBUSY;
+    if (const int code = fi_close(&endpoint_->fid); code != -FI_EBUSY || !binds_regions()) return code;
+    domain_->close_regions();  // some providers want the regions that are bound to an endpoint closed before it
+    return fi_close(&endpoint_->fid);
   }
 
   /// `make_room` has returned true.

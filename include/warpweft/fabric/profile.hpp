@@ -24,7 +24,7 @@ struct profile {
   bool read = false;
   bool device_memory = false;  // the NIC reaches GPU memory, and can flush it with a read
   bool software = false;       // the CPU copies every byte. Otherwise registration pins pages, which must then stay
-  bool reopens = false;        // an endpoint can be replaced while its domain's memory regions stay as they are
+  bool reopens = false;        // an endpoint can be replaced, so a rail's work can be finished on another rail
   bool fragile_reads = false;  // closing a connection in the middle of a read corrupts the provider's memory
   std::size_t max_rma = 0;
   std::size_t max_message = 0;
@@ -33,10 +33,6 @@ struct profile {
   std::size_t arrivals = 4096;                      // the completion queue's room for peers' writes with CQ data
   memory_interface gpu = memory_interface::system;  // whose device memory it is
 };
-
-/// Whether a rail's work can be finished on another rail. A get that the peer answers with a write names one rail's
-/// key, so the provider must be able to read.
-inline bool can_fail_over(const profile& can) { return can.reopens && can.write && can.read; }
 
 /// The order in which providers are tried, best first.
 enum class tier : std::uint8_t { rdma, native_tcp, layered_tcp, only_by_name };
@@ -149,8 +145,7 @@ inline profile profile_of(const fi_info& info, bool accepts_delivery) {
       // A software provider would reach it through the vendor's runtime, which can wait for a waiting kernel.
       .device_memory = has(FI_HMEM | FI_READ | FI_REMOTE_READ) && !known.software,
       .software = known.software,
-      .reopens = (info.domain_attr->mr_mode & FI_MR_ENDPOINT) == 0 && !known.one_host &&
-                 FI_MAJOR(info.fabric_attr->prov_version) >= known.reopens_from,
+      .reopens = !known.one_host && FI_MAJOR(info.fabric_attr->prov_version) >= known.reopens_from,
       .fragile_reads = known.frees_reads_twice && fi_version() < FI_VERSION(1, 18),
       .max_rma = max_size,
       .max_message = std::min(max_size, direct_efa ? longest_direct_efa_send

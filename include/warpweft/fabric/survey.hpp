@@ -230,7 +230,7 @@ inline reach reach_of(const std::string& address, const std::string& control_add
       const nic_criteria criteria{wanted.interfaces, gpus, me, known.sockets, wanted.one_host};
       candidate.chosen = choose_nics(candidate.nics, criteria);
       candidate.standby = choose_standby(candidate.nics, candidate.chosen, criteria);
-      if (!candidate.standby.empty() && !can_fail_over(profile_of(*candidate.entries[candidate.standby[0]], false)))
+      if (!candidate.standby.empty() && !profile_of(*candidate.entries[candidate.standby[0]], false).reopens)
         candidate.standby.clear();
     } else if (wanted.one_host && !candidate.nics.empty()) {
       candidate.chosen = {0};  // no interface is involved, whichever are named

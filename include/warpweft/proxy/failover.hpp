@@ -1,7 +1,7 @@
 // Takes a failed rail out, and brings it back. Either is one round, which any rank can start:
 //
 // 1. Each rank stops its traffic, closes all its endpoints, and opens new ones.
-// 2. It reports their addresses, and the rails that it accuses, to every rank through the control plane.
+// 2. It reports their addresses, any new keys, and the rails that it accuses, to every rank through the control plane.
 // 3. Once it has every report, no old endpoint is left, so nothing that was sent to one can land. It moves its channels
 //    to the usable rails, and `replay` finishes their work.
 #pragma once
@@ -145,7 +145,7 @@ class failover {
       if (each->rail().disabled || !nic.reopen()) said.health = rail_health::missing;
       // Some ranks may not wait for the report of one that is leaving, so it must not sway the decision.
       if (each->rail().leaving) said = {};
-      said.append_to(report, nic.is_open() ? nic.name() : std::vector<std::byte>());
+      said.append_to(report, nic.is_open() ? nic.name() : std::vector<std::byte>(), key_table::keys_of(nic));
     }
     return report;
   }
@@ -180,7 +180,7 @@ class failover {
       add_peers(each->rail(), reports, peer_endpoint::usual);
       if (alone) add_peers(each->rail(), reports, peer_endpoint::spare);
     }
-    rails_.resume(own.carriers);
+    rails_.resume(own.carriers, reports);
     monitor_.endpoints_replaced(own);
     announce_own(own);
   }
@@ -189,8 +189,10 @@ class failover {
     const std::scoped_lock held(fabric::setup_mutex());
     for (int rank = 0; rank < rail.ranks; ++rank) {
       const std::size_t usual = rail.rail_of(rank);
-      const std::string_view address = rail_report().read(reports[static_cast<std::size_t>(rank)],
-                                                          which == peer_endpoint::usual ? usual : 1 - usual);
+      const std::string_view address =
+          rail_report()
+              .read(reports[static_cast<std::size_t>(rank)], which == peer_endpoint::usual ? usual : 1 - usual)
+              .address;
       // Aligned, and with a zero after an address that is text.
       alignas(8) std::array<std::byte, fabric::endpoint::longest_address + 8> copy{};
       address.copy(reinterpret_cast<char*>(copy.data()), fabric::endpoint::longest_address);

@@ -42,8 +42,6 @@ class in_flight_queue {
   }
 
   [[nodiscard]] bool is_full() const { return end_ - begin_ == capacity; }
-  /// The entry that `prepare` will fill.
-  in_flight_op& back() { return entries_[end_ % capacity]; }
 
   /// Like `prepare`, but null if the queue is full.
   in_flight_op* next(purpose what, link& on, std::uint64_t position) {
@@ -52,7 +50,7 @@ class in_flight_queue {
 
   /// Prepares the entry that `commit` will add.
   in_flight_op& prepare(purpose what, link& on, std::uint64_t position) {
-    in_flight_op& entry = back();
+    in_flight_op& entry = entries_[end_ % capacity];
     entry.what = what;
     entry.on = &on;
     entry.position = position;

@@ -63,7 +63,7 @@ class inbox {
     if (head.flags == wire::header::ping || head.flags == wire::header::pong) [[unlikely]] {
       return pings_.receive(head);
     }
-    if (head.sequence == wire::first_sequence || head.flags == wire::header::resumes)
+    if (head.sequence == wire::first_sequence || head.flags == wire::header::probe)
       context_.has_new_link = true;  // it may have come by a new connection
     if (const char* defect = accept(head, frame)) [[unlikely]] {
       reject(head, defect);
@@ -179,12 +179,18 @@ class inbox {
     }
     on.out.acknowledge(head.ack);
     if (context_.plan.retains) {
-      outbox& out = channels_[head.channel]->out();
-      out.release_frames(on);
-      if (head.flags == wire::header::resumes) out.queue_ack(on);
+      channels_[head.channel]->out().release_frames(on);
       if (on.connection.phase() == link_phase::resuming) on.connection.enter(link_phase::resending);
     }
+    if (head.flags == wire::header::probe) answer_probe(on, head);
     return nullptr;
+  }
+
+  /// TCP keeps order, so what was sent before a probe and has not arrived never will.
+  [[gnu::cold, gnu::noinline]] void answer_probe(link& on, const wire::header& head) {
+    channels_[head.channel]->out().queue_ack(on);
+    if (context_.plan.probes && on.in.has_lost_any_before(head.sequence))
+      context_.report(&on, "their connection was reset, and that discarded data");
   }
 
   const char* apply(link& on, std::span<const std::byte> frame) {

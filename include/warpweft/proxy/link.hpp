@@ -33,7 +33,7 @@ struct link {
   send_window out;              // outbox, and the inbox passes it the peer's acknowledgements
   receive_window in;            // inbox
   retained_frames retained;     // outbox
-  link_stall stall;             // rail_monitor
+  link_stall stall;             // rail_monitor, or with one rail the watchdog
 
   /// The mark that `out.has_landed` accepts once everything queued or sent so far has landed.
   [[nodiscard]] std::uint64_t mark() const { return out.mark(frame.is_open()); }

@@ -161,6 +161,11 @@ class outbox {
     activate(to);
   }
 
+  /// Asks the peer whether every frame so far has arrived, once the provider has finished with them all.
+  [[gnu::cold]] void probe(link& to) {
+    if (to.frame.buffers_held() == (to.frame.is_open() ? 1 : 0)) acknowledge(to, true);
+  }
+
   void queue_answer(link& to, const answer& owed) {
     to.answers.push(owed);
     activate(to);
@@ -186,7 +191,7 @@ class outbox {
           (how == flush_mode::all_frames || each->frame.is_urgent() || each->frame.wants_ack())) {
         send_frame(*each);
       }
-      if (each->acks.is_queued()) acknowledge(*each);
+      if (each->acks.is_queued()) acknowledge(*each, each->connection.phase() == link_phase::resuming);
       each->active = has_more_to_send(*each);
       if (each->active) active_[kept++] = each;
     }
@@ -360,10 +365,13 @@ class outbox {
 
   /// Sends a standalone acknowledgement. It has no sequence number and needs no room in the send window, so two peers
   /// with full windows cannot deadlock.
-  void acknowledge(link& to) {
+  void acknowledge(link& to, bool as_probe) {
     work_request* ack = to.acks.may_post_standalone() ? small_.next(purpose::ack, to) : nullptr;
     wire::header head = header_for(to);
-    if (to.connection.phase() == link_phase::resuming) head.flags = wire::header::resumes;
+    if (as_probe) {
+      head.flags = wire::header::probe;
+      head.sequence = static_cast<std::uint32_t>(to.out.next());
+    }
     if (ack == nullptr || !post(*ack, head)) return;
     small_.take();
     to.acks.standalone_posted();

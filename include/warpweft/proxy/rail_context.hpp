@@ -103,7 +103,7 @@ class rail_context {
     return std::min(plan.frame_bytes - sizeof(wire::header) - sizeof(wire::record), copier::longest_copy);
   }
 
-  [[nodiscard]] void* buffer_descriptor() const { return region_.descriptor(); }
+  [[nodiscard]] void* buffer_descriptor() const { return region_.current().descriptor; }
 
   [[nodiscard]] fabric::endpoint& endpoint() const { return *endpoint_; }
 
@@ -148,11 +148,12 @@ class rail_context {
   // A NIC's writes into device memory may still be on the bus when they complete. A read of that device's memory by
   // the same NIC cannot pass them, so its completion shows that they are visible.
 
-  void flush_by_reading(rma_target device_word) {
-    flush_source_ = device_word;
-    flushes_ = true;
+  void flush_by_reading(const fabric::region& device_memory) {
+    flush_region_ = device_memory.serial();
+    flush_source_.address = device_memory.address();
+    find_flush_key();
   }
-  [[nodiscard]] bool needs_flush() const { return flushes_; }
+  [[nodiscard]] bool needs_flush() const { return flush_region_ != 0; }
 
   /// Returns a ticket that `has_flushed` accepts once a flush has run from start to end after this call.
   std::uint64_t request_flush() { return flush_wanted_ = count.flushes + 1; }
@@ -170,9 +171,16 @@ class rail_context {
   }
   void end_flush() { ++flushes_ended_; }
   /// The endpoint was replaced, and nobody holds a ticket any more.
-  void abandon_flush() { flush_wanted_ = flushes_ended_ = count.flushes; }
+  void abandon_flush() {
+    flush_wanted_ = flushes_ended_ = count.flushes;
+    if (needs_flush()) find_flush_key();
+  }
 
  private:
+  void find_flush_key() {
+    if (const fabric::registration* found = endpoint_->find_region(flush_region_)) flush_source_.key = found->key;
+  }
+
   [[gnu::noinline]] void record_refusal(fabric::posted outcome, link* on) const {
     if (outcome == fabric::posted::failed) return report(on, endpoint_->last_error());
     if (on != nullptr && on->connection.mark_connecting()) endpoint_->descriptors().claim_connections();
@@ -184,7 +192,7 @@ class rail_context {
 
   work_request flush_;
   rma_target flush_source_{};
-  bool flushes_ = false;
+  std::uint32_t flush_region_ = 0;  // its serial number
   std::uint64_t flush_wanted_ = 0;
   std::uint64_t flushes_ended_ = 0;
 };

@@ -23,26 +23,45 @@ namespace warpweft::inline WARPWEFT_ABI::detail::proxy {
 /// From best to worst.
 enum class rail_health : std::uint16_t { healthy, accused_before, accused_now, missing };
 
-/// A report has one of these for each rail, each followed by the address of the new endpoint.
+struct region_key {
+  std::uint64_t serial;
+  std::uint64_t key;
+};
+
+/// How to reach a new endpoint.
+struct rail_contact {
+  std::string_view address;  // empty if the rail has no endpoint
+  std::vector<region_key> keys;
+};
+
+/// A report has one of these for each rail, each followed by the new endpoint's address and keys.
 struct rail_report {
   std::int32_t unreached = -1;  // the rank that the reporter's own rail does not reach, if it is accused
   std::int32_t blamed = -1;     // another rank, whose rail of this number does not answer
   rail_health health = rail_health::healthy;
-  std::uint16_t address_bytes = 0;  // 0 if the rail has no endpoint
+  std::uint16_t address_bytes = 0;
+  std::uint32_t key_count = 0;
 
-  void append_to(std::string& report, std::span<const std::byte> address) {
+  void append_to(std::string& report, std::span<const std::byte> address, std::span<const region_key> keys) {
     address_bytes = static_cast<std::uint16_t>(address.size());
+    key_count = static_cast<std::uint32_t>(keys.size());
     report.append(reinterpret_cast<const char*>(this), sizeof *this);
     report.append(reinterpret_cast<const char*>(address.data()), address.size());
+    report.append(reinterpret_cast<const char*>(keys.data()), keys.size_bytes());
   }
 
-  /// Becomes the entry of `rail` in `report`, and returns its address. A rank that gave no report accuses nothing.
-  std::string_view read(std::string_view report, std::size_t rail) {
+  /// Becomes the entry of `rail` in `report`. A rank that gave no report accuses nothing.
+  rail_contact read(std::string_view report, std::size_t rail) {
     for (; report.size() >= sizeof *this; --rail) {
       *this = wire::read<rail_report>(reinterpret_cast<const std::byte*>(report.data()));
       const std::string_view address = report.substr(sizeof *this, address_bytes);
-      if (rail == 0) return address;
-      report.remove_prefix(sizeof *this + address.size());
+      const std::string_view keys = report.substr(sizeof *this + address.size(), key_count * sizeof(region_key));
+      if (rail == 0) {
+        rail_contact found{address, std::vector<region_key>(keys.size() / sizeof(region_key))};
+        keys.copy(reinterpret_cast<char*>(found.keys.data()), found.keys.size() * sizeof(region_key));
+        return found;
+      }
+      report.remove_prefix(sizeof *this + address.size() + keys.size());
     }
     *this = {};
     return {};

@@ -15,6 +15,7 @@
 
 #include <warpweft/fabric/rails.hpp>
 #include <warpweft/proxy/engine.hpp>
+#include <warpweft/proxy/key_table.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::proxy {
 
@@ -63,6 +64,8 @@ class rail_set {
   [[nodiscard]] bool changes_rails_alone() const { return !rails_in_use_.empty(); }
   /// Call it before `resume`, and only if `changes_rails_alone`.
   void set_rail_of(std::size_t rank, std::size_t rail) { rails_in_use_[rank] = static_cast<std::uint8_t>(rail); }
+  /// Whether a failover gives memory new keys, so that routes need their `regions`.
+  [[nodiscard]] bool renews_keys() const { return plan().retains && engines_[0]->rail().endpoint().binds_regions(); }
   [[nodiscard]] std::size_t channel_count() const { return channels_.size(); }
 
   /// The `channel::number` of the one that reads the kernels' ring `index`.
@@ -84,7 +87,12 @@ class rail_set {
 
   /// Every rank has replaced its endpoints. Gives the channels of each active rail to the engine that `carriers` names
   /// for it. The caller holds every lock.
-  [[gnu::cold]] void resume(const std::array<std::size_t, max_rails>& carriers) {
+  [[gnu::cold]] void resume(const std::array<std::size_t, max_rails>& carriers,
+                            const std::vector<std::string>& reports) {
+    if (renews_keys()) {
+      keys_.learn(reports, engines_.size());
+      for (window_route* each : *windows_) update_keys(each);
+    }
     for (std::size_t rail = 0; rail < active_; ++rail) carriers_[rail] = engines_[carriers[rail]].get();
     for (const auto& each : channels_) each->move_to(carrier_of(*each).rail());
     for (const auto& each : engines_) each->restart();
@@ -111,7 +119,8 @@ class rail_set {
     const lock held = hold();
     if (engines_[0]->halted()) throw_error(status::aborted, "the world has failed");
     registration regions;
-    for (const auto& each : engines_) regions.push_back(register_on(*each, memory));
+    last_serial_ = last_serial_ % UINT32_MAX + 1;
+    for (const auto& each : engines_) regions.push_back(register_on(*each, memory, last_serial_));
     ++regions_;
     return regions;
   }
@@ -131,14 +140,13 @@ class rail_set {
   /// Has each rail flush its writes into device memory by reading from `device_memory`, which stays registered.
   void flush_by_reading(const registration& device_memory) const {
     const lock held = hold();
-    for (std::size_t rail = 0; rail < engines_.size(); ++rail) {
-      engines_[rail]->rail().flush_by_reading({device_memory[rail].address(), device_memory[rail].key()});
-    }
+    for (const auto& each : engines_) each->rail().flush_by_reading(device_memory[each->rail().rail]);
   }
 
   /// Null removes the window.
-  void set_route(std::uint32_t window, const window_route* route) {
+  void set_route(std::uint32_t window, window_route* route) {
     const lock held = hold();
+    update_keys(route);
     (*windows_)[window] = route;
     for (const auto& each : channels_) each->data_path().forget_recent_puts();
   }
@@ -169,10 +177,10 @@ class rail_set {
   }
 
   /// A rail that carries nothing may be on a NIC that has failed. If it refuses, it is given up, and the job goes on.
-  static fabric::region register_on(engine& each, const foreign_memory& memory) {
+  static fabric::region register_on(engine& each, const foreign_memory& memory, std::uint32_t serial) {
     rail_context& rail = each.rail();
     try {
-      if (!rail.disabled) return rail.endpoint().register_memory(memory);
+      if (!rail.disabled) return rail.endpoint().register_memory(memory, serial);
     } catch (const error& refusal) {
       if (!each.channels().empty()) throw;
       rail.disabled = true;
@@ -180,6 +188,11 @@ class rail_set {
                rail.endpoint().nic().c_str(), refusal.what());
     }
     return {};
+  }
+
+  void update_keys(window_route* route) const {
+    if (route == nullptr) return;
+    for (const auto& each : engines_) keys_.update(*route, each->rail().rail, each->rail().endpoint());
   }
 
   void add_channel(std::size_t rail, std::size_t index, const ring& source, std::vector<handoff_ring*> handoffs) {
@@ -201,6 +214,8 @@ class rail_set {
   std::vector<std::unique_ptr<channel>> channels_;          // by number
   std::vector<std::unique_ptr<engine>> engines_;            // after what their providers may still use
   std::array<std::atomic<engine*>, max_rails> carriers_{};  // by active rail; the engines' locks order the changes
+  key_table keys_;
+  std::uint32_t last_serial_ = 0;
   std::size_t regions_ = 1;  // in use on each rail; the first holds the rail's own buffers
 };
 

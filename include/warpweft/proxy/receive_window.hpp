@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -82,6 +83,14 @@ class receive_window {
     frames_ = {};
   }
 
+  /// Whether the expected frame comes before `sequence`, and it or one of its writes is missing, as it was at the last
+  /// call too. Once is not enough, since the old connection's last data may be read after the new one's first.
+  bool has_lost_any_before(std::uint32_t sequence) {
+    const bool arrived = (held_ & bit(expected_)) != 0 && at(expected_).arrivals == at(expected_).writes;
+    const bool missing = sequence - expected_ - 1 < wire::frame_window && !arrived;
+    return std::exchange(missed_, missing ? std::optional(expected_) : std::nullopt) == expected_ && missing;
+  }
+
   [[nodiscard]] bool holds_frames() const { return held_ != 0; }
 
  private:
@@ -101,6 +110,7 @@ class receive_window {
   std::uint32_t unflushed_ = 0;
   std::uint32_t flushing_ = 0;
   std::uint32_t uncopied_ = 0;
+  std::optional<std::uint32_t> missed_;
   std::array<frame_slot, wire::frame_window> frames_;
 };
 

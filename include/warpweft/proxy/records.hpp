@@ -47,7 +47,7 @@ inline const char* check_header(const wire::header& head, std::size_t bytes, int
   if (head.length != bytes - sizeof head) return "its length is wrong";
   if (head.has(wire::header::numbered))
     return (head.flags & ~wire::header::all_flags) != 0 ? "it has an unknown flag" : nullptr;
-  return head.length != 0 || (head.flags != 0 && head.flags != wire::header::resumes) ? "it has no number" : nullptr;
+  return head.length != 0 || (head.flags != 0 && head.flags != wire::header::probe) ? "it has no number" : nullptr;
 }
 
 namespace records {

@@ -43,6 +43,10 @@ struct window_route {
   std::array<void*, max_rails> descriptors{};
   std::array<rma_target, max_rails> own{};
 
+  // Where a failover registers memory again, these serial numbers say whose descriptors and keys the route must take.
+  std::uint32_t region = 0;            // 0 if it has none
+  std::vector<std::uint32_t> regions;  // by rank; empty on other providers
+
   std::vector<remote_part> parts;   // by rank
   std::vector<rma_target> targets;  // by rail, then rank
 
@@ -61,6 +65,6 @@ struct window_route {
 };
 
 /// By this rank's number for the window; null where there is none. It changes only while every engine is locked.
-using route_table = std::array<const window_route*, max_windows>;
+using route_table = std::array<window_route*, max_windows>;
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::proxy

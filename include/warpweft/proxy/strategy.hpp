@@ -31,7 +31,8 @@ struct strategy {
   bool write;
   bool read;
   bool retains;         // frames and writes are kept until they are acknowledged, so that another rail can repeat them
-  bool gets_in_frames;  // whatever their size, since a failover would interrupt a fragile read
+  bool probes;          // a stalled link asks whether its frames have arrived, since a reset could have discarded one
+  bool gets_in_frames;  // whatever their size: a failover would break a fragile read, or a request that names a key
   std::size_t frame_bytes;
   std::size_t eager_bytes;  // up to this size a put or a get is copied into a frame
   std::size_t piece_bytes;  // of one RMA
@@ -45,8 +46,9 @@ inline strategy strategy_for(const fabric::profile& can, std::size_t ranks, std:
   const std::size_t frame = std::min<std::size_t>(can.max_message, can.software ? (64 << 10) + 256 : 8 << 10) / 8 * 8;
   const std::size_t room = frame - sizeof(wire::header) - sizeof(wire::record);
   const bool rma = can.write && (can.send_after_write || can.cq_data_bytes >= 4 || can.delivery_complete);
-  const bool in_order = can.send_after_write && !fabric::quirks_of(can.name).hides_resets;
-  const bool retains = rails > 1 && rma && fabric::can_fail_over(can);
+  const bool hides_resets = fabric::quirks_of(can.name).hides_resets;
+  const bool in_order = can.send_after_write && !hides_resets;
+  const bool retains = rails > 1 && rma && can.reopens;
   const std::size_t link_frames = retains ? wire::frame_window : wire::frame_window / 2;
   return {
       .order = in_order || !rma         ? ordering::by_network
@@ -55,7 +57,8 @@ inline strategy strategy_for(const fabric::profile& can, std::size_t ranks, std:
       .write = rma,
       .read = can.read,
       .retains = retains,
-      .gets_in_frames = retains && can.fragile_reads,
+      .probes = hides_resets && !retains,
+      .gets_in_frames = retains && (can.fragile_reads || !can.read),
       .frame_bytes = frame,
       .eager_bytes = std::min<std::size_t>(room, can.software ? 64 << 10 : 1 << 10),
       .piece_bytes = std::min<std::size_t>(can.max_rma, wire::max_piece),

@@ -72,15 +72,11 @@ class transfers {
       }
       if (in_flight_.is_full() || !out_.make_room(*known.to, bytes)) break;
       link& to = *known.to;
-      const fabric::endpoint::transfer what{to.peer,
-                                            known.source + item.local_offset(),
-                                            known.registration,
-                                            bytes,
-                                            known.target.address + item.offset,
-                                            known.target.key,
-                                            &in_flight_.back()};
-      if (!out_.write_into_room(to, what, known.to_device)) break;
       in_flight_op& entry = in_flight_.prepare(purpose::write, to, position);
+      const fabric::endpoint::transfer what{to.peer, known.source + item.local_offset(), known.registration,
+                                            bytes,   known.target.address + item.offset, known.target.key,
+                                            &entry};
+      if (!out_.write_into_room(to, what, known.to_device)) break;
       commit(entry, {known.head, item.offset, item.first, bytes}, 0, bytes);
       ++to.statistics.operations;
       to.statistics.bytes += bytes;

@@ -73,7 +73,21 @@ class watchdog {
     control_.fail(status::timeout, text("%s (WARPWEFT_TIMEOUT is %g s)", late.c_str(), seconds(timeout_)));
   }
 
+  /// A reset can discard a frame, a write or an acknowledgement with no error at either end. The peer's answer to a
+  /// probe replaces the last, and the peer fails the job for the others.
+  void probe_stalled_links(channel& queue) const {
+    for (const auto& each : queue.links().all()) {
+      const std::uint64_t acknowledged = each->out.acknowledged();
+      if (acknowledged == each->out.next() || acknowledged != each->stall.progress) {
+        each->stall = {.progress = acknowledged};
+      } else if (++each->stall.checks >= checks_before_quiet && !control_.has_left(each->peer)) {
+        queue.out().probe(*each);
+      }
+    }
+  }
+
   void check_channel(channel& queue, const rail_context& rail, channel_sample& sample) {
+    if (rail.plan.probes) probe_stalled_links(queue);
     const link* awaited = queue.awaited_link();
     const std::uint64_t progress_count = queue.progress_count();
     sample.stalled_checks =

@@ -35,9 +35,8 @@ struct header {
   static constexpr std::uint8_t all_flags = numbered | wants_ack | needs_flush | needs_copies;  // of a numbered frame
 
   // A frame with no number has at most one of these.
-  static constexpr std::uint8_t resumes = 8;  // the link has moved to another rail, and needs an acknowledgement
-  static constexpr std::uint8_t ping =
-      16;  // tests a rail and belongs to no link; `sequence` is 1 from a spare endpoint
+  static constexpr std::uint8_t probe = 8;  // asks for an acknowledgement; `sequence` is that of the link's next frame
+  static constexpr std::uint8_t ping = 16;  // tests a rail, on no link; `sequence` is 1 from a spare endpoint
   static constexpr std::uint8_t pong = 32;
 
   std::uint64_t token;

@@ -298,6 +298,7 @@ inline int close_endpoint(fid* handle) {
   }
   if (std::ranges::any_of(domain->regions, [](const auto& entry) { return entry.second.bound; })) return -FI_EBUSY;
   domain->engine.reset();
+  domain->refused_closes = 0;
   return destroy<fid_ep>(handle);
 }
 

@@ -2,7 +2,7 @@
 // it to theirs.
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <bitset>
 #include <cinttypes>
 #include <cstddef>
@@ -30,7 +30,8 @@ struct window_offer {
   std::uint64_t count;
   process_id process;
   proxy::remote_part part;
-  std::array<std::uint16_t, 3> unused;
+  std::uint16_t unused;
+  std::uint32_t region;
 };
 
 static_assert(sizeof(window_offer) == 184);
@@ -103,7 +104,8 @@ class window_builder {
   }
 
   [[nodiscard, gnu::cold]] std::vector<std::byte> offer(const window_record& window) const {
-    window_offer mine{window.memory->handle(), window.offset, window.request.count, process_, {}, {}};
+    window_offer mine{window.memory->handle(), window.offset, window.request.count, process_, {}, 0,
+                      window.route.region};
     mine.part.window = window.number & (max_windows - 1);
     mine.part.reach_bits = window.route.how.bits() & ((1U << proxy::reach::width) - 1);
     std::vector<std::byte> bytes(offer_bytes());
@@ -118,6 +120,7 @@ class window_builder {
     const std::size_t rails = nics_.engines().size();
     std::vector<peer_entry> entries(ranks_);
     window.route.size_for(ranks_, rails);
+    window.route.regions.resize(nics_.renews_keys() ? ranks_ : 0);
     bool atomics = true;
     for (std::size_t member = 0; member < group.size(); ++member) {
       const int peer = group.world_rank(member);
@@ -125,6 +128,7 @@ class window_builder {
       const std::byte* bytes = &offers[member * offer_bytes()];
       const auto theirs = wire::read<window_offer>(bytes);
       window.route.parts[index] = theirs.part;
+      if (nics_.renews_keys()) window.route.regions[index] = theirs.region;
       for (std::size_t rail = 0; rail < rails; ++rail) {
         window.route.targets[rail * ranks_ + index] =
             wire::read<proxy::rma_target>(bytes + sizeof theirs + rail * sizeof(proxy::rma_target));
@@ -255,6 +259,7 @@ class window_builder {
     route.data = (route.how.on_host() ? memory.host() : memory.device_data()) + offset;
     route.bytes = bytes;
     for (std::size_t rail = 0; rail < regions.size(); ++rail) {
+      route.region = std::max(route.region, regions[rail].serial());  // a disabled rail's is 0
       route.descriptors[rail] = regions[rail].descriptor();
       route.own[rail] = {regions[rail].address() + offset, regions[rail].key()};
     }
