@@ -12,13 +12,16 @@
 #undef slots
 
 #include <warpweft/collectives/all_gather.hpp>
+#include <warpweft/collectives/all_gather_v.hpp>
 #include <warpweft/collectives/all_reduce.hpp>
 #include <warpweft/collectives/all_to_all.hpp>
 #include <warpweft/collectives/all_to_all_v.hpp>
 #include <warpweft/collectives/barrier.hpp>
 #include <warpweft/collectives/broadcast.hpp>
+#include <warpweft/collectives/gather.hpp>
 #include <warpweft/collectives/reduce.hpp>
 #include <warpweft/collectives/reduce_scatter.hpp>
+#include <warpweft/collectives/scatter.hpp>
 #include <warpweft/collectives/send_recv.hpp>
 #include <warpweft/core/signal_view.hpp>
 #include <warpweft/core/status.hpp>
@@ -28,6 +31,7 @@
 #include <warpweft/device/copy.hpp>
 #include <warpweft/device/fail.hpp>
 #include <warpweft/device/get.hpp>
+#include <warpweft/device/get_strided.hpp>
 #include <warpweft/device/grid_sync.hpp>
 #include <warpweft/device/locate.hpp>
 #include <warpweft/device/ordering.hpp>

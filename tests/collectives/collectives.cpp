@@ -10,4 +10,5 @@
 #include "network.hpp"
 #include "rows.hpp"
 #include "teams.hpp"
+#include "uneven.hpp"
 #include "windows.hpp"

@@ -53,6 +53,21 @@ WW_SCENARIO("any tree and any grids give the serial answer, rounded once", "[dat
   }
 }
 
+WW_SCENARIO("only the root of a gather needs an output, and only that of a scatter an input", "[data]", .ranks = {3}) {
+  const bool is_root = world.rank() == 1;
+  for (const std::size_t count : {std::size_t{3}, std::size_t{40'001}}) {
+    const std::vector<int> mine(count, world.rank() + 1);
+    const ww::buffer<int> in = suite::upload(mine);
+    const ww::buffer<int> back(count);
+    const ww::buffer<int> all(is_root ? 3 * count : 0);
+    ww::stream stream;
+    ww::gather(stream, world.all(), in.data(), is_root ? all.data() : nullptr, count, 1);
+    ww::scatter(stream, world.all(), is_root ? all.data() : nullptr, back.data(), count, 1);
+    world.synchronize(stream);
+    EXPECT_EQ(suite::download(back), mine);
+  }
+}
+
 WW_SCENARIO("in place agrees with out of place when one rank is late", "[order]", .ranks = {3}) {
   std::vector<trial> list = every_kind(world.size(), {9, 9, 40'009, 40'009});
   for (std::size_t i = 0; i < list.size(); ++i) {
@@ -167,6 +182,9 @@ WW_SCENARIO("each type and operator reduces", "[data]", .ranks = {1}) {
   expect_fold<std::int32_t, ww::minimum>(world, {4, -7, 2}, -7);
   expect_fold<std::uint32_t, ww::maximum>(world, {4, 4e9, 2}, 4e9);
   expect_fold<std::int64_t, ww::product>(world, {-4e9, 1e6, 2}, -8e15);
+  expect_fold<std::int16_t, ww::bit_and>(world, {-2, 0x7f0f, -256}, 0x7f00);
+  expect_fold<std::uint8_t, ww::bit_or>(world, {0x81, 0x03, 0x10}, 0x93);
+  expect_fold<std::int64_t, ww::bit_xor>(world, {-1, 0x1p40, 5}, -0x1p40 - 6);
   expect_fold<float, ww::minimum>(world, {1, nan, -1}, nan);
   expect_fold<float, ww::average>(world, {1, 2, 4.5}, 2.5);
   expect_fold<double, ww::maximum>(world, {-1e300, 1e-300, 0}, 1e-300);

@@ -40,6 +40,9 @@ WW_SCENARIO("ranks that disagree get a mismatch that names both sides", "[failur
     expect_failure(shape, [](auto& on, auto team, auto* data, bool odd) { broadcast(on, team, data, 5, odd ? 2 : 0); },
                    mismatch, {"rank 2 called broadcast(count 5, type uint8, root 2)", "root 0"});
     expect_failure(shape,
+                   [](auto& on, auto team, auto* data, bool odd) { gather(on, team, data, data + 99, 5, odd ? 0 : 2); },
+                   mismatch, {"rank 2 called gather(count 5, type uint8, root 0)", "root 2"});
+    expect_failure(shape,
                    [](auto& on, auto team, auto* data, bool odd) {
                      odd ? all_to_all(on, team, data, data, 100'000) : reduce(on, team, data, data, 7, ww::sum{}, 0);
                    },
@@ -80,6 +83,10 @@ WW_SCENARIO("a collective's bad argument is named", "[failure]", .ranks = {2}) {
                  invalid, {"all_reduce", "overlap"});
   expect_failure({}, [](auto& on, auto team, auto* data, bool) { all_gather(on, team, data, data, 9); }, invalid,
                  {"all_gather on rank 1", "overlap"});
+  expect_failure({}, [](auto& on, auto team, auto* data, bool) { gather(on, team, data, data, 9, 1); }, invalid,
+                 {"gather on rank 1", "overlap"});
+  expect_failure({}, [](auto& on, auto team, auto* data, bool) { scatter(on, team, data, data + 17, 9, 0); }, invalid,
+                 {"scatter on rank 0", "overlap"});
   expect_failure({}, [](auto& on, auto team, auto* data, bool) { broadcast(on, team, data, 9, -3); }, invalid,
                  {"rank -3", "team of 2"});
   expect_failure({}, [](auto& on, auto team, auto* data, bool) { all_to_all(on, team, data, nullptr, 9); }, invalid,

@@ -16,7 +16,7 @@ using ww::operation;
 
 inline constexpr operation kinds[] = {operation::all_reduce, operation::reduce,     operation::reduce_scatter,
                                       operation::broadcast,  operation::all_gather, operation::all_to_all,
-                                      operation::send_recv};
+                                      operation::gather,     operation::scatter,    operation::send_recv};
 
 /// `root` is also the distance of a `send_recv`. The skews are in elements.
 struct trial {
@@ -85,6 +85,8 @@ struct maps {
     case operation::broadcast: ww::broadcast(who, team, (base) + (t).in, (t).count, (t).root); break;                 \
     case operation::all_gather: ww::all_gather(who, team, (base) + (t).in, (base) + (t).out, (t).count); break;       \
     case operation::all_to_all: ww::all_to_all(who, team, (base) + (t).in, (base) + (t).out, (t).count); break;       \
+    case operation::gather: ww::gather(who, team, (base) + (t).in, (base) + (t).out, (t).count, (t).root); break;     \
+    case operation::scatter: ww::scatter(who, team, (base) + (t).in, (base) + (t).out, (t).count, (t).root); break;   \
     default:                                                                                                          \
       ww::send_recv(who, team, (base) + (t).in, (base) + (t).out, (t).count,                                          \
                     ((team).rank() + (t).root) % (team).size(),                                                       \
@@ -188,11 +190,17 @@ class batch {
   static constexpr std::size_t guard = 32;
   static constexpr bool has_block_form = std::is_same_v<Flavour, bytes>;  // each costs seconds to compile for a GPU
 
-  [[nodiscard]] std::size_t rows(const trial& t, operation wide) const {
-    return t.what == wide || t.what == operation::all_to_all ? static_cast<std::size_t>(team_.size()) : 1;
+  [[nodiscard]] std::size_t rows(const trial& t, operation wide, operation rooted) const {
+    return t.what == wide || t.what == rooted || t.what == operation::all_to_all
+               ? static_cast<std::size_t>(team_.size())
+               : 1;
   }
-  [[nodiscard]] std::size_t in_count(const trial& t) const { return t.count * rows(t, operation::reduce_scatter); }
-  [[nodiscard]] std::size_t out_count(const trial& t) const { return t.count * rows(t, operation::all_gather); }
+  [[nodiscard]] std::size_t in_count(const trial& t) const {
+    return t.count * rows(t, operation::reduce_scatter, operation::scatter);
+  }
+  [[nodiscard]] std::size_t out_count(const trial& t) const {
+    return t.count * rows(t, operation::all_gather, operation::gather);
+  }
   static T input(std::size_t trial, int rank, std::size_t at) { return Flavour::make(noise(trial, rank, at)); }
 
   std::size_t take(std::size_t count, std::size_t skew) {
@@ -206,9 +214,9 @@ class batch {
     const std::size_t own = t.count * static_cast<std::size_t>(team_.rank());
     if (!t.in_place && t.what != operation::broadcast) {
       t.out = take(out_count(t), t.out_skew);
-    } else if (t.what == operation::all_gather) {
+    } else if (t.what == operation::all_gather || t.what == operation::gather) {
       t.in += own;
-    } else if (t.what == operation::reduce_scatter) {
+    } else if (t.what == operation::reduce_scatter || t.what == operation::scatter) {
       t.out += own;
     }
   }
@@ -218,6 +226,8 @@ class batch {
     const std::size_t own = t.count * static_cast<std::size_t>(team_.rank());
     switch (t.what) {
       case operation::broadcast: return input(index, t.root, at);
+      case operation::scatter: return input(index, t.root, own + at);
+      case operation::gather:
       case operation::all_gather: return input(index, static_cast<int>(at / t.count), at % t.count);
       case operation::all_to_all: return input(index, static_cast<int>(at / t.count), own + (at % t.count));
       case operation::send_recv: return input(index, (team_.rank() + team_.size() - t.root) % team_.size(), at);
@@ -233,7 +243,8 @@ class batch {
   void compare(const std::vector<T>& after) const {
     std::vector<T> wanted = before_;
     for (std::size_t i = 0; i < list_.size(); ++i) {
-      if (list_[i].what == operation::reduce && list_[i].root != team_.rank()) continue;
+      const bool to_root = list_[i].what == operation::reduce || list_[i].what == operation::gather;
+      if (to_root && list_[i].root != team_.rank()) continue;
       for (std::size_t at = 0; at < out_count(list_[i]); ++at) wanted[list_[i].out + at] = output(i, at);
     }
     const auto* got = reinterpret_cast<const char*>(after.data());

@@ -39,7 +39,8 @@ inline constexpr std::size_t headers_alone = 8 << 10;
 /// The collectives that only move data.
 inline std::vector<trial> moves() {
   std::vector<trial> list;
-  for (const operation what : {operation::broadcast, operation::all_gather, operation::all_to_all}) {
+  for (const operation what :
+       {operation::broadcast, operation::all_gather, operation::all_to_all, operation::gather, operation::scatter}) {
     list.push_back({.what = what, .count = landed_count, .root = 1, .out_skew = 5});
   }
   for (int slow = 0; slow < 3;

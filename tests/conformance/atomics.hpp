@@ -43,6 +43,50 @@ WW_SCENARIO("32-bit atomics are signed and stay within their word", "[atomic]", 
   EXPECT_EQ(download(words), {0, -10, 0, 0});
 }
 
+/// `high` is the word's top bit, which must not reach the next word.
+template <class T>
+WARPWEFT_KERNEL void change_bits(ww::world_view world, verdict judge, ww::window_view<T> words, T high) {
+  const auto block = ww::this_block();
+  const auto word = words.remote((world.rank() + 1) % world.size(), 1);
+  const auto gave = [](ww::result<T> got, T old) { return got.status == ww::status::ok && got.value == old; };
+  KERNEL_EXPECT(gave(ww::atomic_fetch_or(block, world, word, high | 0x3c), 0));
+  KERNEL_EXPECT(gave(ww::atomic_fetch_or(block, world, word, 0x0f), high | 0x3c));
+  KERNEL_EXPECT(gave(ww::atomic_fetch_and(block, world, word, high | 0xf5), high | 0x3f));
+  KERNEL_EXPECT(gave(ww::atomic_fetch_xor(block, world, word, 0x66), high | 0x35));
+  KERNEL_OK(ww::atomic_or(block, world, word, 0x1c));
+  KERNEL_OK(ww::atomic_and(block, world, word, high | 0xf6));
+  KERNEL_OK(ww::atomic_xor(block, world, word, 0x0f));
+}
+
+WW_SCENARIO("bitwise atomics change the bits that they name, at either width", "[atomic]", .ranks = {1, 2}) {
+  constexpr std::uint64_t high = std::uint64_t{1} << 63U;
+  const auto wide = world.allocate<std::uint64_t>(3, {.atomics = true});
+  const auto narrow = world.allocate<std::int32_t>(3, {.atomics = true});
+  judged_stream(world)
+      .launch({}, change_bits<std::uint64_t>, wide.view(), high)
+      .launch({}, change_bits<std::int32_t>, narrow.view(), INT32_MIN)
+      .run();
+  meet();
+  EXPECT_EQ(download(wide), {0, high | 0x59, 0});
+  EXPECT_EQ(download(narrow), {0, INT32_MIN | 0x59, 0});
+}
+
+WW_SCENARIO("ranks that race on a stream for the bits of one word lose none", "[atomic]", .ranks = {4}) {
+  const auto words = world.allocate<std::uint64_t>(1, {.atomics = true});
+  const remote_word word = words.remote(0);
+  ww::stream stream;
+  for (int bit = world.rank(); bit < 64; bit += 16) {  // each rank has every fourth
+    const std::uint64_t first = std::uint64_t{1} << bit;
+    ww::atomic_or(stream, world, word, first * 0x0111);
+    ww::fence(stream, world);
+    ww::atomic_xor(stream, world, word, first * 0x1100);
+    ww::atomic_and(stream, world, word, ~first);
+  }
+  world.synchronize(stream);
+  meet();
+  if (world.rank() == 0) EXPECT_EQ(download(words), {0xf0f0'f0f0'f0f0'f0f0});
+}
+
 /// Every thread draws tickets from rank 0's first word, and counts them in its second.
 static WARPWEFT_KERNEL void draw_tickets(ww::world_view world, verdict judge, ww::window_view<std::uint64_t> words,
                                          std::uint64_t* drawn, std::size_t count) {

@@ -75,6 +75,10 @@ WW_SCENARIO("a bad rank, channel or pointer is refused", "[failure][once]", .ran
        [](script& s, const tools& t) { s.put_async(t.source.remote(0, 1), t.source.local(0), 8); }},
       {invalid, "put_strided", "overlap",
        [](script& s, const tools& t) { s.put_strided(t.at(0), t.plain(), {2, 8, 7, 8}); }},
+      {invalid, "get_strided", "overlap",
+       [](script& s, const tools& t) { s.get_strided(t.plain_inbox.data(), t.at(0), {2, 8, 7, 8}); }},
+      {invalid, "get_strided", "partly overlap",
+       [](script& s, const tools& t) { s.get_strided(t.source.data() + 2, t.source.remote(0, 0), {2, 4, 8, 8}); }},
   });
 }
 
@@ -99,6 +103,8 @@ WW_SCENARIO("a range that leaves its window or overflows is refused whole", "[fa
        [](script& s, const tools& t) { s.put_strided(t.at(0), t.plain(), {11, 1, 100, 1}); }},
       {outside, "put_strided", "3 strided runs",
        [](script& s, const tools& t) { s.put_strided(t.at(0), t.plain(), {3, 1, std::size_t{1} << 63, 1}); }},
+      {outside, "get_strided", "11 strided runs",
+       [](script& s, const tools& t) { s.get_strided(t.plain_inbox.data(), t.source.remote(1, 0), {11, 1, 1, 100}); }},
       {outside, "atomic_fetch_add", "offset 4",
        [](script& s, const tools& t) { s.atomic_fetch_add(t.words.remote(1, 4), 1, 0); }},
   });

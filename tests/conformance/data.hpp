@@ -118,6 +118,7 @@ WW_SCENARIO("an empty transfer moves nothing and still signals", "[data]", .rank
     s.get(nullptr, empty.remote(k.right, 0), 0).get_async(empty.local(0), k.source.remote(k.right, 64), 0);
     s.put_strided(k.inbox.remote(k.right, 0), k.plain_source.data(), {.runs = 0, .run = 8, .dst_stride = 8});
     s.put_strided(k.inbox.remote(k.right, 0), k.plain_source.data(), {.runs = 4, .run = 0, .dst_stride = 8});
+    s.get_strided(nullptr, k.source.remote(k.right, 0), {.runs = 0, .run = 8, .dst_stride = 8});
     s.flush_local().fence().quiet().signal_add(k.right, k.signals[0]);
     s.consume(k.signals[0], 9).verify(k.inbox.data(), 64, guard);
   });
@@ -148,15 +149,16 @@ WW_SCENARIO("a source can be overwritten once put or flush_local returns", "[dat
   }
 }
 
-WW_SCENARIO("put_strided writes its runs and not the gaps", "[data]", .ranks = {2}) {
+WW_SCENARIO("put_strided and get_strided write their runs and not the gaps", "[data]", .ranks = {2}) {
   constexpr std::size_t slot = ww::detail::largest_staging_slot;
   const kit k(world, 2 * slot + 30'000);
-  const std::array<ww::strided, 7> shapes{{
+  const std::array<ww::strided, 8> shapes{{
       {.runs = 1, .run = 33, .dst_stride = 0, .src_stride = 0},
-      {.runs = 40, .run = 1, .dst_stride = 3, .src_stride = 7},                      // a column
-      {.runs = 9, .run = 24, .dst_stride = 24, .src_stride = 24},                    // contiguous
-      {.runs = 5, .run = 100, .dst_stride = 131, .src_stride = 0},                   // one row, repeated
-      {.runs = 6, .run = 257, .dst_stride = 257, .src_stride = 1001},                // packing a tile
+      {.runs = 40, .run = 1, .dst_stride = 3, .src_stride = 7},        // a column
+      {.runs = 600, .run = 2, .dst_stride = 2, .src_stride = 5},       // more than a link has requests in flight
+      {.runs = 9, .run = 24, .dst_stride = 24, .src_stride = 24},      // contiguous
+      {.runs = 5, .run = 100, .dst_stride = 131, .src_stride = 0},     // one row, repeated
+      {.runs = 6, .run = 257, .dst_stride = 257, .src_stride = 1001},  // packing a tile
       {.runs = slot / 9001 + 1, .run = 9001, .dst_stride = 9010, .src_stride = 13},  // more than one staging slot
       {.runs = 2, .run = slot + 9001, .dst_stride = slot + 9100, .src_stride = slot + 19'000},
   }};
@@ -165,14 +167,17 @@ WW_SCENARIO("put_strided writes its runs and not the gaps", "[data]", .ranks = {
     k.at_each_scope([&](script& s) {
       s.put_strided(k.inbox.remote(k.right, 5), k.plain_source.data() + 3, shape);
       s.signal_add(k.right, k.signals[0]).consume(k.signals[0]);
-      std::size_t end = 0;
-      for (std::size_t i = 0; i < shape.runs; ++i) {
-        const std::size_t to = 5 + (i * shape.dst_stride);
-        k.expect_sent(s, to, 3 + (i * shape.src_stride), shape.run);
-        s.verify(k.inbox.data() + end, to - end, guard + end);
-        end = to + shape.run;
+      s.get_strided(k.plain_inbox.data() + 5, k.source.remote(k.left, 3), shape);
+      for (byte* const target : {k.plain_inbox.data(), k.inbox.data()}) {
+        std::size_t end = 0;
+        for (std::size_t i = 0; i < shape.runs; ++i) {
+          const std::size_t to = 5 + (i * shape.dst_stride);
+          s.verify(target + to, shape.run, kit::sent_by(k.left) + 3 + (i * shape.src_stride));
+          s.verify(target + end, to - end, guard + end);
+          end = to + shape.run;
+        }
+        s.verify(target + end, 64, guard + end);
       }
-      s.verify(k.inbox.data() + end, 64, guard + end);
     });
   }
 }

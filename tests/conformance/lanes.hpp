@@ -9,12 +9,28 @@ struct add {
   WARPWEFT_DEVICE int operator()(int one, int other) const { return one + other; }
 };
 
+/// Consecutive lanes. Joining two spans in the wrong order, or across a gap, shows.
+struct span {
+  int first;
+  int end;
+  bool whole;
+};
+
+struct join {
+  WARPWEFT_DEVICE span operator()(span one, span other) const {
+    return {one.first, other.end, one.whole && other.whole && one.end == other.first};
+  }
+};
+
 template <class Group>
 WARPWEFT_DEVICE void use_group(Group who, verdict judge) {
   const int size = who.size();
   KERNEL_EXPECT(who.rank() >= 0 && who.rank() < size);
   KERNEL_EXPECT(who.broadcast(who.rank() + 10, size - 1) == size + 9);
   KERNEL_EXPECT(who.reduce(who.rank() + 1, add{}) == size * (size + 1) / 2);
+  KERNEL_EXPECT(who.exclusive_scan(who.rank() + 1, 0, add{}) == who.rank() * (who.rank() + 1) / 2);
+  const span before = who.exclusive_scan(span{who.rank(), who.rank() + 1, true}, {-1, 0, true}, join{});
+  KERNEL_EXPECT(before.first == -1 && before.end == who.rank() && before.whole);
 }
 
 static WARPWEFT_KERNEL void use_helpers(ww::world_view world, verdict judge, int threads, int* visits) {
@@ -33,7 +49,7 @@ static WARPWEFT_KERNEL void use_helpers(ww::world_view world, verdict judge, int
   ww::local_fetch_add(visits + ww::block_index(), 1);
 }
 
-WW_SCENARIO("groups broadcast, reduce and share scratch, with a partial warp too", "[lanes]", .ranks = {1}) {
+WW_SCENARIO("groups broadcast, reduce, scan and share scratch, with a partial warp too", "[lanes]", .ranks = {1}) {
   for (const int threads : {1, 5, 70}) {
     const ww::buffer<int> visits(3);
     const ww::grid shape{3, threads, sizeof(int) * static_cast<std::size_t>(threads)};

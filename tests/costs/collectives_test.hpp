@@ -26,6 +26,8 @@ struct call {
       case operation::reduce_scatter: ww::reduce_scatter(who, team, in, out, count, ww::sum{}); break;
       case operation::all_gather: ww::all_gather(who, team, in, out, count); break;
       case operation::all_to_all: ww::all_to_all(who, team, in, out, count); break;
+      case operation::gather: ww::gather(who, team, in, out, count, 1); break;
+      case operation::scatter: ww::scatter(who, team, in, out, count, 1); break;
       default: ww::barrier(who, team);
     }
   }
@@ -51,8 +53,8 @@ inline costs::rank_body calls(operation what, std::size_t count, form as) {
 
 TEST_CASE("a collective of 16 bytes on 8 ranks takes no fence, no host read and 2 barriers") {
   using namespace collectives_test;
-  const operation what =
-      GENERATE(operation::all_reduce, operation::all_gather, operation::reduce_scatter, operation::all_to_all);
+  const operation what = GENERATE(operation::all_reduce, operation::all_gather, operation::reduce_scatter,
+                                  operation::all_to_all, operation::gather, operation::scatter);
   const form as = GENERATE(form::stream, form::block);
   CAPTURE(to_string(what), as);
   costs::check_budget({.fences = 0, .host_reads = 0, .barriers = 2}, calls(what, 4, as), {.lanes = 8});

@@ -23,7 +23,8 @@ template <class T>
 using sum_of = collective::reduction<T, ww::sum>;
 
 extern const std::array stream_calls{stream_call<ww::operation::all_gather>, stream_call<ww::operation::all_to_all>,
-                                     stream_call<ww::operation::broadcast>, stream_call<ww::operation::barrier>};
+                                     stream_call<ww::operation::broadcast>,  stream_call<ww::operation::barrier>,
+                                     stream_call<ww::operation::gather>,     stream_call<ww::operation::scatter>};
 extern const std::array float_calls{stream_call<ww::operation::all_reduce, sum_of<float>>,
                                     stream_call<ww::operation::reduce_scatter, sum_of<float>>,
                                     stream_call<ww::operation::reduce, sum_of<float>>};

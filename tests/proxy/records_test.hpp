@@ -40,8 +40,9 @@ TEST_CASE("records are applied in order") {
   frame.add(value, 7, data, 0, UINT64_MAX).add(value, 2, data, 1, 0x0011'2233'4455);
   frame.add(bytes, 0, data, 61, 3).raw(std::uint64_t{0xffff'ff03'0201});
   frame.add(signal, 0, signals, 8, 5).add(signal, 0, signals, 8, 2);
-  frame.add(atomic_add, atomic_code(atomic_kind::add, 4), atomics, 4, 9);
-  frame.add(atomic_fetch, atomic_code(atomic_kind::compare_exchange, 4), atomics, 4, 11).raw(wire::request{3, 9, 0});
+  frame.add(atomic, atomic_code(atomic_kind::add, 4), atomics, 4, 12);
+  frame.add(atomic, atomic_code(atomic_kind::bit_xor, 4), atomics, 4, 5);
+  frame.add(atomic_fetch, 0, atomics, 4, 11).raw(wire::request{3, 9, std::uint64_t(atomic_kind::compare_exchange)});
   frame.add(get, 1, on_device, 16, 48).raw(wire::request{4, 0, 0});
   frame.add(reply, 0, 0, target::open_cookie, 8).raw(std::uint64_t{42});
   REQUIRE(rank.feed(frame.bytes) == nullptr);
@@ -112,8 +113,9 @@ TEST_CASE("one bad record keeps the whole frame from changing anything") {
       {"a plain reply for device memory", body{}.add(reply, 0, 0, target::copied_cookie, 8).raw(huge)},
       {"a write from memory that needs the copier", body{}.add(get, 1, copied, 0, 8).raw(request)},
       {"an unknown return path", body{}.add(get, 4, data, 0, 8).raw(request)},
-      {"an atomic where there are none", body{}.add(atomic_add, 1, data, 0, 1)},
-      {"an unknown atomic", body{}.add(atomic_fetch, 7, atomics, 0, 1).raw(request)},
+      {"an atomic where there are none", body{}.add(atomic, 1, data, 0, 1)},
+      {"an unknown width", body{}.add(atomic_fetch, 7, atomics, 0, 1).raw(request)},
+      {"an unknown atomic", body{}.add(atomic_fetch, 1, atomics, 0, 1).raw(wire::request{0, 0, 6})},
       {"a get past the end", body{}.add(get, 0, data, 60, 8).raw(request)},
       {"a get too long for a reply", body{}.add(get, 0, data, 0, 40).raw(request)},
       {"a write from unregistered memory", body{}.add(get, 1, data, 0, 8).raw(request)},

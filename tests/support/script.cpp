@@ -45,6 +45,7 @@ WARPWEFT_DEVICE outcome call(Group who, ww::world_view world, const step& s) {
     case action::put_strided: return {0, ww::put_strided(who, world, s.remote, s.plain, s.shape)};
     case action::get: return {0, ww::get(who, world, s.plain, s.remote, s.count)};
     case action::get_async: return {0, ww::get_async(who, world, s.local, s.remote, s.count)};
+    case action::get_strided: return {0, ww::get_strided(who, world, s.plain, s.remote, s.shape)};
     case action::signal_add: return {0, ww::signal_add(who, world, s.peer, s.signal, s.value)};
     case action::wait_until: return {0, ww::wait_until(who, world, s.signal, s.value)};
     case action::consume: return {0, ww::consume(who, world, s.signal, s.value)};
@@ -76,6 +77,7 @@ bool enqueue(ww::stream& who, ww::world_view world, const step& s) {
     case action::put_strided: ww::put_strided(who, world, s.remote, s.plain, s.shape); break;
     case action::get: ww::get(who, world, s.plain, s.remote, s.count); break;
     case action::get_async: ww::get_async(who, world, s.local, s.remote, s.count); break;
+    case action::get_strided: ww::get_strided(who, world, s.plain, s.remote, s.shape); break;
     case action::signal_add: ww::signal_add(who, world, s.peer, s.signal, s.value); break;
     case action::wait_until: ww::wait_until(who, world, s.signal, s.value); break;
     case action::consume: ww::consume(who, world, s.signal, s.value); break;

@@ -51,6 +51,7 @@ enum class action : std::uint8_t {
   put_strided,
   get,
   get_async,
+  get_strided,
   signal_add,
   wait_until,
   consume,
@@ -135,6 +136,9 @@ class script {
   }
   script& get_async(local_bytes to, remote_bytes from, std::size_t count, place at = place()) {
     return add({.what = action::get_async, .remote = from, .local = to, .count = count}, at);
+  }
+  script& get_strided(byte* dst, remote_bytes from, ww::strided shape, place at = place()) {
+    return add({.what = action::get_strided, .remote = from, .plain = dst, .shape = shape}, at);
   }
   script& signal_add(int peer, one_signal signal, std::uint64_t n = 1, place at = place()) {
     return add({.what = action::signal_add, .peer = peer, .signal = signal, .value = n}, at);

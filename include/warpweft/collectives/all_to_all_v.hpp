@@ -18,19 +18,8 @@ WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU status all_to_all_v(const Who& /*who*/, c
                                                            std::size_t* recv_counts, const std::size_t* recv_offsets,
                                                            status* outcome = nullptr) {
   using namespace detail::collective;
-  detail::platform::expect_calls();
-  const detail::team_handle& handle = detail::team_access::handle(team);
-  const request asked = make_request(operation::all_to_all_v, in, out, capacity);
-  if (const status agreed = check_block(handle, asked, 0, 0, send_counts); agreed != status::ok) return agreed;
-  if (const detail::fault found = find_counts_fault(handle, send_counts, send_offsets, recv_counts, recv_offsets);
-      found.code != status::ok) {
-    const status refused = refuse_call(handle, operation::all_to_all_v, found);
-    tell_outcome(outcome, refused);
-    this_block().sync();  // for `outcome`
-    return refused;
-  }
-  const all_to_all_v_parts parts{send_counts, send_offsets, recv_counts, recv_offsets};
-  return run_all_to_all_v<form_of<Who>::value>(team, {asked, parts, outcome, true});
+  return trade_as<Who>(
+      team, all_to_all_v_request(in, send_counts, send_offsets, out, capacity, recv_counts, recv_offsets, outcome));
 }
 
 /// Sends `send_counts[i]` elements to rank `i`, and writes what came from each to `recv_counts`. Both buffers are
@@ -42,6 +31,17 @@ WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU status all_to_all_v(const Who& who, const
                                                            std::size_t capacity, std::size_t* recv_counts,
                                                            status* outcome = nullptr) {
   return all_to_all_v(who, team, in, send_counts, nullptr, out, capacity, recv_counts, nullptr, outcome);
+}
+
+/// As the packed form above, where each rank knows what will come, as for a table's further columns. The ranks trade no
+/// counts and take no vote. A count that disagrees with its sender's is a `mismatch`, and nothing is written past a
+/// part.
+template <detail::collective::kernel_caller Who, detail::collective::movable T>
+WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU status all_to_all_v(const Who& /*who*/, const team_view& team, const T* in,
+                                                           const std::size_t* send_counts, std::type_identity_t<T>* out,
+                                                           known_counts known) {
+  using namespace detail::collective;
+  return trade_as<Who>(team, all_to_all_v_request(in, send_counts, out, known));
 }
 
 }  // namespace warpweft::inline WARPWEFT_ABI

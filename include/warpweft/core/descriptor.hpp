@@ -12,14 +12,15 @@ enum class command : std::uint8_t {
   put,           // bytes() from the local window
   get,           // bytes() to the local window
   signal,        // add value()
-  atomic_add,    // add value() to a word of modifier() bytes
+  atomic,        // apply value(); modifier() is an atomic_code
   atomic_fetch,  // modifier() is an atomic_code; the operands lie in the local window, and the old value replaces them
   fence,
   quiet,
   quiet_for_barrier,
 };
 
-enum class atomic_kind : std::uint8_t { add, exchange, compare_exchange };
+/// The first four need not return the old value, and their codes fit in the three bits that a record has.
+enum class atomic_kind : std::uint8_t { add, bit_and, bit_or, bit_xor, exchange, compare_exchange };
 
 /// An atomic's kind and width in four bits.
 WARPWEFT_HOST_DEVICE constexpr unsigned atomic_code(atomic_kind kind, unsigned bytes) {

@@ -44,6 +44,7 @@ enum class problem : std::uint8_t {
   bad_member,  // the rank, the team's size
   bad_count,   // count, the element's size
   send_to_self,
+  own_part,       // the elements that this rank sends itself, and those that it expects
   over_capacity,  // the elements that this rank needs room for, and its capacity
   channel_busy,   // this `caller`, and the one that holds the channel
 

@@ -18,6 +18,7 @@ enum class operation : std::uint8_t {
   put_signal,
   put_signal_async,
   put_strided,
+  get_strided,
   signal_add,
   wait_until,
   test,
@@ -30,7 +31,13 @@ enum class operation : std::uint8_t {
   fence,
   quiet,
   atomic_add,
+  atomic_and,
+  atomic_or,
+  atomic_xor,
   atomic_fetch_add,
+  atomic_fetch_and,
+  atomic_fetch_or,
+  atomic_fetch_xor,
   atomic_exchange,
   atomic_compare_exchange,
   grid_sync,
@@ -40,6 +47,9 @@ enum class operation : std::uint8_t {
   reduce,
   all_reduce,
   all_gather,
+  all_gather_v,
+  gather,
+  scatter,
   reduce_scatter,
   all_to_all,
   all_to_all_v,
@@ -60,6 +70,7 @@ WARPWEFT_HOST_DEVICE constexpr const char* to_string(operation which) {
     case operation::put_signal: return "put_signal";
     case operation::put_signal_async: return "put_signal_async";
     case operation::put_strided: return "put_strided";
+    case operation::get_strided: return "get_strided";
     case operation::signal_add: return "signal_add";
     case operation::wait_until: return "wait_until";
     case operation::test: return "test";
@@ -72,7 +83,13 @@ WARPWEFT_HOST_DEVICE constexpr const char* to_string(operation which) {
     case operation::fence: return "fence";
     case operation::quiet: return "quiet";
     case operation::atomic_add: return "atomic_add";
+    case operation::atomic_and: return "atomic_and";
+    case operation::atomic_or: return "atomic_or";
+    case operation::atomic_xor: return "atomic_xor";
     case operation::atomic_fetch_add: return "atomic_fetch_add";
+    case operation::atomic_fetch_and: return "atomic_fetch_and";
+    case operation::atomic_fetch_or: return "atomic_fetch_or";
+    case operation::atomic_fetch_xor: return "atomic_fetch_xor";
     case operation::atomic_exchange: return "atomic_exchange";
     case operation::atomic_compare_exchange: return "atomic_compare_exchange";
     case operation::grid_sync: return "grid_sync";
@@ -82,6 +99,9 @@ WARPWEFT_HOST_DEVICE constexpr const char* to_string(operation which) {
     case operation::reduce: return "reduce";
     case operation::all_reduce: return "all_reduce";
     case operation::all_gather: return "all_gather";
+    case operation::all_gather_v: return "all_gather_v";
+    case operation::gather: return "gather";
+    case operation::scatter: return "scatter";
     case operation::reduce_scatter: return "reduce_scatter";
     case operation::all_to_all: return "all_to_all";
     case operation::all_to_all_v: return "all_to_all_v";

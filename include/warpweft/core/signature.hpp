@@ -8,7 +8,18 @@
 
 namespace warpweft::inline WARPWEFT_ABI::detail {
 
-enum class operator_kind : std::uint8_t { none, sum, product, minimum, maximum, average, custom };
+enum class operator_kind : std::uint8_t {
+  none,
+  sum,
+  product,
+  minimum,
+  maximum,
+  average,
+  bit_and,
+  bit_or,
+  bit_xor,
+  custom
+};
 
 enum class number_kind : std::uint8_t { opaque, signed_integer, unsigned_integer, floating, float16, bfloat16 };
 
@@ -23,17 +34,20 @@ WARPWEFT_HOST_DEVICE constexpr std::uint64_t field(std::uint64_t word, unsigned 
 
 struct signature {
   static constexpr unsigned operator_shift = 6;
-  static constexpr unsigned kind_shift = 9;
-  static constexpr unsigned root_shift = 12;
+  static constexpr unsigned kind_shift = 10;
+  static constexpr unsigned root_shift = 13;
   static constexpr unsigned size_shift = root_shift + member_bits;
-  static constexpr unsigned size_bits = 12;
+  static constexpr unsigned size_bits = 11;
   static constexpr unsigned names_shift = size_shift + size_bits;
   static constexpr unsigned names_bits = 12;
+
+  /// In place of the root, it tells an `all_to_all_v` with `known_counts` from one that trades them.
+  static constexpr int counts_known = 1;
 
   std::uint64_t bytes = 0;  // the count times the element's size
   std::uint64_t form = 0;   // the call, the operator, the type, the root, and a hash of the names
 
-  /// The size of an element of 4 KiB or more does not fit, so it is recorded as 1.
+  /// The size of an element of 2 KiB or more does not fit, so it is recorded as 1.
   WARPWEFT_HOST_DEVICE static constexpr signature make(operation what, std::size_t count, std::size_t size,
                                                        number_kind kind, operator_kind op = operator_kind::none,
                                                        int root = 0, std::uint32_t names = 0) {
@@ -52,7 +66,7 @@ struct signature {
     return static_cast<operation>(field(form, 0, operator_shift));
   }
   [[nodiscard]] WARPWEFT_HOST_DEVICE operator_kind op() const {
-    return static_cast<operator_kind>(field(form, operator_shift, 3));
+    return static_cast<operator_kind>(field(form, operator_shift, kind_shift - operator_shift));
   }
   [[nodiscard]] WARPWEFT_HOST_DEVICE number_kind kind() const {
     return static_cast<number_kind>(field(form, kind_shift, 3));

@@ -123,7 +123,8 @@ struct directory_entry {
   std::uint32_t id;        // 0 if the place is free; the host writes it after the rest
   std::uint32_t findable;  // 0 if the window must not be found from a pointer
   generation made;
-  std::uint32_t number;  // what `locate` returns; each window that takes this place has another
+  std::uint32_t number;        // what `locate` returns; each window that takes this place has another
+  std::uint64_t address_bits;  // as in `window_handle`
 
   static constexpr std::uint32_t number_for(std::uint32_t place, std::uint64_t serial) {
     return (static_cast<std::uint32_t>(serial % (INT32_MAX / directory_places)) * directory_places) + place + 1;

@@ -28,6 +28,7 @@ struct window_handle {
   std::uint32_t id = 0;                    // the world's tag, and this rank's number for the window
   int ranks = 0;
   atomic_agent atomics = atomic_agent::none;
+  std::uint8_t address_bits = 0;  // the lowest bytes of all the parts' addresses, ORed together
   generation made{};
 
   [[nodiscard]] WARPWEFT_HOST_DEVICE peer_entry entry(int peer) const {
@@ -124,10 +125,19 @@ class window_view {
   [[nodiscard]] WARPWEFT_HOST_DEVICE bool coherent() const { return true; }
 
   /// The same window, with offsets and counts in bytes.
-  [[nodiscard]] WARPWEFT_HOST_DEVICE window_view<std::byte> as_bytes() const {
-    detail::window_handle bytes = handle_;
-    bytes.count *= element_bytes;
-    return detail::access::make<window_view<std::byte>>(bytes);
+  [[nodiscard]] WARPWEFT_HOST_DEVICE window_view<std::byte> as_bytes() const { return as<std::byte>(); }
+
+  /// The same window, with elements of `U`. Every rank's part must be aligned for `U`, and this rank's must hold a
+  /// whole number of them. If not, the view is empty, and every operation refuses it.
+  template <element U>
+  [[nodiscard]] WARPWEFT_HOST_DEVICE window_view<U> as() const {
+    static_assert(alignof(U) <= detail::window_alignment, "warpweft: a window is aligned to 256 bytes");
+    constexpr std::size_t new_bytes = sizeof(U);  // NOLINT(bugprone-sizeof-expression): U may be a pointer
+    const std::size_t bytes = handle_.count * element_bytes;
+    if (handle_.address_bits % alignof(U) != 0 || bytes % new_bytes != 0) return {};
+    detail::window_handle other = handle_;
+    other.count = bytes / new_bytes;
+    return detail::access::make<window_view<U>>(other);
   }
 
  private:
@@ -139,7 +149,8 @@ class window_view {
   detail::window_handle handle_;
 };
 
-/// The shape of a `put_strided`, in elements: `runs` pieces of `run`, whose starts lie a stride apart.
+/// The shape of a `put_strided` or a `get_strided`, in elements: `runs` pieces of `run`, whose starts lie a stride
+/// apart.
 struct strided {
   std::size_t runs = 0;
   std::size_t run = 0;

@@ -53,6 +53,23 @@ WARPWEFT_DEVICE inline result<std::uint64_t> fetch_by_proxy(const world_handle& 
   return {old, outcome};
 }
 
+template <atomic_kind Kind, class Word>
+WARPWEFT_DEVICE WARPWEFT_INLINE Word fetch_directly(Word* word, Word value, [[maybe_unused]] Word expected = 0) {
+  if constexpr (Kind == atomic_kind::add) {
+    return platform::fetch_add<scope::system>(word, value);
+  } else if constexpr (Kind == atomic_kind::bit_and) {
+    return platform::fetch_and<scope::system>(word, value);
+  } else if constexpr (Kind == atomic_kind::bit_or) {
+    return platform::fetch_or<scope::system>(word, value);
+  } else if constexpr (Kind == atomic_kind::bit_xor) {
+    return platform::fetch_xor<scope::system>(word, value);
+  } else if constexpr (Kind == atomic_kind::exchange) {
+    return platform::exchange<scope::system>(word, value);
+  } else {
+    return platform::compare_exchange<scope::system>(word, expected, value);
+  }
+}
+
 template <atomic_kind Kind, class Who, class T>
 WARPWEFT_DEVICE result<T> fetch(const Who& who, const world_view& world, operation during, const remote_ref<T>& target,
                                 T operand, T comparand = {}) {
@@ -74,16 +91,40 @@ WARPWEFT_DEVICE result<T> fetch(const Who& who, const world_view& world, operati
       return {static_cast<T>(old.value), old.status};
     }
     auto* word = reinterpret_cast<atomic_word<T>*>(mapped_address(remote, sizeof(T)));
-    atomic_word<T> old{};
-    if constexpr (Kind == atomic_kind::add) {
-      old = platform::fetch_add<scope::system>(word, value);
-    } else if constexpr (Kind == atomic_kind::exchange) {
-      old = platform::exchange<scope::system>(word, value);
-    } else {
-      old = platform::compare_exchange<scope::system>(word, expected, value);
-    }
+    const atomic_word<T> old = fetch_directly<Kind>(word, value, expected);
     platform::drain();  // if the caller ignores the value, nothing else waits for the atomic
     return {static_cast<T>(old), status::ok};
+  });
+}
+
+/// An atomic that returns no value, and so waits for no answer.
+template <atomic_kind Kind, class Who, class T>
+WARPWEFT_DEVICE status update(const Who& who, const world_view& world, operation during, const remote_ref<T>& target,
+                              T operand) {
+  const auto& handle = access::handle(world);
+  const auto& remote = access::handle(target);
+  const auto value = static_cast<atomic_word<T>>(operand);
+  if (const status agreed =
+          check_lanes(platform::adapt(who), handle, during, remote, named_argument{lane_argument::value, value});
+      agreed != status::ok)
+    return agreed;
+  return lead(platform::adapt(who), [&] {
+    const status checked = check_atomic(handle, during, remote, sizeof(T));
+    if (checked != status::ok) return checked;
+    trace_operation(this_thread(), handle, during, remote.peer, 0, remote.atomics == atomic_agent::kernel);
+    if (remote.atomics == atomic_agent::proxy) {
+      const descriptor item =
+          descriptor::immediate(command::atomic, address_of(remote, sizeof(T)), value, atomic_code(Kind, sizeof(T)));
+      return submit_immediate(handle, during, remote, item);
+    }
+    auto* word = reinterpret_cast<atomic_word<T>*>(mapped_address(remote, sizeof(T)));
+    if constexpr (Kind == atomic_kind::add) {
+      platform::add<scope::system>(word, value);
+    } else {
+      fetch_directly<Kind>(word, value);
+    }
+    platform::drain();  // another warp may be the one that signals
+    return status::ok;
   });
 }
 
@@ -94,28 +135,28 @@ WARPWEFT_DEVICE result<T> fetch(const Who& who, const world_view& world, operati
 template <group Who, atomic_integer T>
 WARPWEFT_DEVICE status atomic_add(const Who& who, const world_view& world, const remote_ref<T>& target,
                                   std::type_identity_t<T> value) {
-  using namespace detail;
-  const auto& handle = access::handle(world);
-  const auto& remote = access::handle(target);
-  const auto amount = static_cast<atomic_word<T>>(value);
-  if (const status agreed = check_lanes(platform::adapt(who), handle, operation::atomic_add, remote,
-                                        named_argument{lane_argument::value, amount});
-      agreed != status::ok)
-    return agreed;
-  return lead(platform::adapt(who), [&] {
-    const status checked = check_atomic(handle, operation::atomic_add, remote, sizeof(T));
-    if (checked != status::ok) return checked;
-    trace_operation(this_thread(), handle, operation::atomic_add, remote.peer, 0,
-                    remote.atomics == atomic_agent::kernel);
-    if (remote.atomics == atomic_agent::proxy) {
-      const descriptor item = descriptor::immediate(command::atomic_add, address_of(remote, sizeof(T)), amount,
-                                                    atomic_code(atomic_kind::add, sizeof(T)));
-      return submit_immediate(handle, operation::atomic_add, remote, item);
-    }
-    platform::add<scope::system>(reinterpret_cast<atomic_word<T>*>(mapped_address(remote, sizeof(T))), amount);
-    platform::drain();  // another warp may be the one that signals
-    return status::ok;
-  });
+  return detail::update<detail::atomic_kind::add>(who, world, operation::atomic_add, target, value);
+}
+
+/// As `atomic_add`, with a bitwise AND.
+template <group Who, atomic_integer T>
+WARPWEFT_DEVICE status atomic_and(const Who& who, const world_view& world, const remote_ref<T>& target,
+                                  std::type_identity_t<T> value) {
+  return detail::update<detail::atomic_kind::bit_and>(who, world, operation::atomic_and, target, value);
+}
+
+/// As `atomic_add`, with a bitwise OR.
+template <group Who, atomic_integer T>
+WARPWEFT_DEVICE status atomic_or(const Who& who, const world_view& world, const remote_ref<T>& target,
+                                 std::type_identity_t<T> value) {
+  return detail::update<detail::atomic_kind::bit_or>(who, world, operation::atomic_or, target, value);
+}
+
+/// As `atomic_add`, with a bitwise XOR.
+template <group Who, atomic_integer T>
+WARPWEFT_DEVICE status atomic_xor(const Who& who, const world_view& world, const remote_ref<T>& target,
+                                  std::type_identity_t<T> value) {
+  return detail::update<detail::atomic_kind::bit_xor>(who, world, operation::atomic_xor, target, value);
 }
 
 /// Adds `value`, and returns the old value to every member of `who`, once the peer's word has changed. Like all atomics
@@ -124,6 +165,27 @@ template <group Who, atomic_integer T>
 WARPWEFT_DEVICE result<T> atomic_fetch_add(const Who& who, const world_view& world, const remote_ref<T>& target,
                                            std::type_identity_t<T> value) {
   return detail::fetch<detail::atomic_kind::add>(who, world, operation::atomic_fetch_add, target, value);
+}
+
+/// As `atomic_fetch_add`, with a bitwise AND.
+template <group Who, atomic_integer T>
+WARPWEFT_DEVICE result<T> atomic_fetch_and(const Who& who, const world_view& world, const remote_ref<T>& target,
+                                           std::type_identity_t<T> value) {
+  return detail::fetch<detail::atomic_kind::bit_and>(who, world, operation::atomic_fetch_and, target, value);
+}
+
+/// As `atomic_fetch_add`, with a bitwise OR.
+template <group Who, atomic_integer T>
+WARPWEFT_DEVICE result<T> atomic_fetch_or(const Who& who, const world_view& world, const remote_ref<T>& target,
+                                          std::type_identity_t<T> value) {
+  return detail::fetch<detail::atomic_kind::bit_or>(who, world, operation::atomic_fetch_or, target, value);
+}
+
+/// As `atomic_fetch_add`, with a bitwise XOR.
+template <group Who, atomic_integer T>
+WARPWEFT_DEVICE result<T> atomic_fetch_xor(const Who& who, const world_view& world, const remote_ref<T>& target,
+                                           std::type_identity_t<T> value) {
+  return detail::fetch<detail::atomic_kind::bit_xor>(who, world, operation::atomic_fetch_xor, target, value);
 }
 
 /// Stores `value` and returns the old value.

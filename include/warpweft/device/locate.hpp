@@ -38,6 +38,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE window_view<std::byte> window_in_place(const wor
                                                             id,
                                                             world.size(),
                                                             atomic_agent::none,
+                                                            0,
                                                             {platform::load<scope::system>(&entry.made.bits)}});
 }
 
@@ -68,10 +69,13 @@ WARPWEFT_DEVICE location find_place(const world_view& world, const T* data, std:
 WARPWEFT_DEVICE WARPWEFT_INLINE window_view<std::byte> window_at(const world_view& world, int window) {
   using namespace detail;
   const std::uint32_t index = (static_cast<std::uint32_t>(window) - 1) % directory_places;
-  const window_view<std::byte> found = window_in_place(world, static_cast<int>(index) + 1);
-  if (access::handle(found).id == 0) return {};
-  const std::uint32_t number = platform::load<scope::system>(&access::handle(world).state->directory[index].number);
-  return number == static_cast<std::uint32_t>(window) ? found : window_view<std::byte>{};
+  const window_view<std::byte> listed = window_in_place(world, static_cast<int>(index) + 1);
+  window_handle found = access::handle(listed);
+  if (found.id == 0) return {};
+  const directory_entry& entry = access::handle(world).state->directory[index];
+  found.address_bits = static_cast<std::uint8_t>(platform::load<scope::system>(&entry.address_bits));
+  if (platform::load<scope::system>(&entry.number) != static_cast<std::uint32_t>(window)) return {};
+  return access::make<window_view<std::byte>>(found);
 }
 
 /// Where the `count` elements at `data` lie in this rank's part of a window. Any lane may call it. It finds the first

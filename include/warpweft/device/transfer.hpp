@@ -171,6 +171,13 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status put_checked(const Group& lanes, const wor
   });
 }
 
+/// Drops the lines that an earlier get left in the caches, so that the next get reads afresh, as a NIC would.
+template <class Group>
+WARPWEFT_DEVICE WARPWEFT_INLINE void drop_cached_lines(const Group& lanes, const world_handle& world) {
+  if (lanes.rank() == 0) (void)platform::load_acquire<scope::system>(&world.state->failure);  // pairs with no release
+  lanes.sync();
+}
+
 /// A get whose arguments have been checked. `Target` is a `std::byte*` or a `local_handle`.
 template <std::uint32_t Loads = usual_loads, class Group, class Target>
 WARPWEFT_DEVICE WARPWEFT_INLINE status get_checked(const Group& lanes, const world_handle& world, operation during,
@@ -180,10 +187,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status get_checked(const Group& lanes, const wor
   const std::byte* mapped = mapped_address(remote, size);
   trace_operation(lanes, world, during, remote.peer, count * size, mapped != nullptr);
   if (mapped != nullptr) {
-    // This acquire pairs with no release. It drops the lines that an earlier get left in the caches, so that this get
-    // reads afresh, as a NIC would.
-    if (lanes.rank() == 0) (void)platform::load_acquire<scope::system>(&world.state->failure);
-    lanes.sync();
+    drop_cached_lines(lanes, world);
     if (mapped != first_byte(target, size)) copy_promptly<Loads>(lanes, first_byte(target, size), mapped, count * size);
     platform::drain();  // another warp may be the one that signals
     lanes.sync();

@@ -1,14 +1,35 @@
 // The owner of a window: memory on every rank that peers can put to and get from.
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <utility>
 
 #include <warpweft/core/window_view.hpp>
 #include <warpweft/host/memory/window_owner.hpp>
 #include <warpweft/host/window_options.hpp>
+#include <warpweft/util/text.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI {
+namespace detail {
+
+/// Throws unless a window of bytes can be seen as elements of that size and alignment.
+inline void check_new_element(const window_handle& bytes, std::size_t size, std::size_t alignment) {
+  if (bytes.address_bits % alignment != 0) {
+    throw_error(
+        status::invalid_argument,
+        "window.as: the new type needs an alignment of %zu bytes, but some rank attached its part at an address "
+        "that is aligned to only %u",
+        alignment, 1U << std::countr_zero(bytes.address_bits));
+  }
+  if (bytes.count % size != 0) {
+    throw_error(status::invalid_argument,
+                "window.as: this rank's part has %zu bytes, which is not a whole number of elements of %zu bytes",
+                bytes.count, size);
+  }
+}
+
+}  // namespace detail
 
 /// Made by `world.allocate` and `world.attach`. Its members are documented on `window_view`.
 template <element T>
@@ -33,6 +54,14 @@ class window {
   [[nodiscard]] local_ref<T> local(std::size_t offset = 0) const { return view().local(offset); }
   [[nodiscard]] bool coherent() const { return view().coherent(); }
   [[nodiscard]] window_view<std::byte> as_bytes() const { return view().as_bytes(); }
+
+  /// As on the view, but it throws where that would be empty.
+  template <element U>
+  [[nodiscard]] window_view<U> as() const {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): U may be a pointer
+    detail::check_new_element(detail::access::handle(as_bytes()), sizeof(U), alignof(U));
+    return view().template as<U>();
+  }
 
   /// Where this rank's part lives: `device` or `host`. An empty owner says `automatic`.
   [[nodiscard]] warpweft::placement placement() const {

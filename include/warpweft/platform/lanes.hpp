@@ -9,6 +9,7 @@
 //   poll<S>, acquire_polled<S>()    the same in two steps: a spin's loads, and one call when it has ended. Neither
 //                                   acquires alone: NVIDIA does it in the first, and AMD in the second.
 //   fetch_add<S>, exchange<S>, compare_exchange<S>   relaxed; they return the old value
+//   fetch_and<S>, fetch_or<S>, fetch_xor<S>          the same
 //   add<S>                          a fetch_add that returns nothing, so that nothing waits for an answer
 //   release<S>()                    earlier accesses, and those that barriers ordered before, precede the next store
 //   release_by_launch()             the same for what earlier kernels wrote, which on NVIDIA their end has published

@@ -12,6 +12,7 @@
 //   load_kernels(device)                        so that no later launch waits for a running kernel
 //   upload(device, to, from, bytes), zero(device, segment, offset, bytes)
 //                                               complete on return; they do not wait for running kernels
+//   download_word(device, from)                 reads a word that kernels may be changing, without waiting for them
 //   copy_queue(device).run(requests)            copies between pinned and device memory, on a stream of its own; they
 //                                               have ended when it returns or throws. It is in copy_queue.hpp
 //   retire([device,] owner)                     drops it some time after every kernel launched so far has ended

@@ -35,6 +35,11 @@ class thread_group {
   WARPWEFT_DEVICE static T reduce(T value, Op /*op*/) {
     return value;
   }
+
+  template <class T, class Op>
+  WARPWEFT_DEVICE static T exclusive_scan(T /*value*/, std::type_identity_t<T> identity, Op /*op*/) {
+    return identity;
+  }
 };
 
 WARPWEFT_DEVICE inline thread_group this_thread() { return {}; }

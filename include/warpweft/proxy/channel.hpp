@@ -147,11 +147,11 @@ class channel {
     if (item.what() == command::put_value) return counted(transfers_.put_value(work), item.modifier());
     if (item.what() <= command::get) return counted(transfers_.move(work), item.bytes());
     if (item.what() == command::atomic_fetch) return transfers_.fetch(work);
-    if (item.what() == command::atomic_add) return notify(work, wire::kind::atomic_add);
+    if (item.what() == command::atomic) return notify(work, wire::kind::atomic);
     return transfers_.splitter().quiesce() && notify(work, wire::kind::signal);
   }
 
-  /// Appends a signal or an atomic add, which a peer may be waiting for.
+  /// Appends a signal or an atomic with no reply, which a peer may be waiting for.
   bool notify(const resolved_descriptor& work, wire::kind what) {
     if (out_.append(work.to, work.record(what, work.item.modifier(), work.item.value())) == nullptr) return false;
     outbox::mark_urgent(work.to);

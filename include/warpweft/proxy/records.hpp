@@ -97,13 +97,16 @@ inline bool permits(const window_route& window, const wire::record& item, record
       return holds_data(window) && window.how.copied() && window.holds(item.offset(), item.operand) &&
              item.operand <= sink.largest_reply() && sink.takes_copies();
     case wire::kind::signal: return holds_word(window, window_use::signals, item.offset(), sizeof(std::uint64_t));
-    case wire::kind::atomic_add:
+    case wire::kind::atomic:
     case wire::kind::atomic_fetch:
-      return kind_of_atomic(item.modifier()) <= atomic_kind::compare_exchange &&
-             holds_word(window, window_use::data_and_atomics, item.offset(), bytes_of_atomic(item.modifier()));
+      return holds_word(window, window_use::data_and_atomics, item.offset(), bytes_of_atomic(item.modifier()));
     case wire::kind::get: return permits_get(window, item, sink);
     default: return false;
   }
+}
+
+inline bool is_known_atomic(const wire::record& fetch, const wire::request& details) {
+  return fetch.modifier() <= 1 && details.key <= static_cast<std::uint64_t>(atomic_kind::compare_exchange);
 }
 
 inline bool permits_reply(const wire::record& item, record_sink auto& sink) {
@@ -136,14 +139,16 @@ Word modify(std::byte* at, atomic_kind what, std::uint64_t operand, std::uint64_
   auto* word = reinterpret_cast<Word*>(at);
   const auto value = static_cast<Word>(operand);
   if (what == atomic_kind::add) return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL);
+  if (what == atomic_kind::bit_and) return __atomic_fetch_and(word, value, __ATOMIC_ACQ_REL);
+  if (what == atomic_kind::bit_or) return __atomic_fetch_or(word, value, __ATOMIC_ACQ_REL);
+  if (what == atomic_kind::bit_xor) return __atomic_fetch_xor(word, value, __ATOMIC_ACQ_REL);
   if (what == atomic_kind::exchange) return __atomic_exchange_n(word, value, __ATOMIC_ACQ_REL);
   auto old = static_cast<Word>(expected);
   __atomic_compare_exchange_n(word, &old, value, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
   return old;
 }
 
-inline std::uint64_t apply_atomic(std::byte* at, const wire::record& item, std::uint64_t expected) {
-  const atomic_kind what = kind_of_atomic(item.modifier());
+inline std::uint64_t apply_atomic(std::byte* at, const wire::record& item, atomic_kind what, std::uint64_t expected) {
   return bytes_of_atomic(item.modifier()) == 8 ? modify<std::uint64_t>(at, what, item.operand, expected)
                                                : modify<std::uint32_t>(at, what, item.operand, expected);
 }
@@ -164,6 +169,10 @@ const char* check_records(std::span<const std::byte> body, const route_table& wi
       if (item.what() == wire::kind::reply || item.what() == wire::kind::copied_reply) {
         if (!records::permits_reply(item, sink)) return "it answers a request that was not made";
         continue;
+      }
+      if (item.what() == wire::kind::atomic_fetch &&
+          !records::is_known_atomic(item, wire::read<wire::request>(&body[at - tail]))) {
+        return "it asks for an unknown atomic";
       }
       if (item.what() == wire::kind::get || item.what() == wire::kind::atomic_fetch) ++requests;
     }
@@ -208,10 +217,11 @@ void apply_records(std::span<const std::byte> body, const route_table& windows, 
       case wire::kind::signal:  // its release pairs with the waiter's acquire
         records::modify<std::uint64_t>(place(), atomic_kind::add, item.operand, 0);
         break;
-      case wire::kind::atomic_add: records::apply_atomic(place(), item, 0); break;
+      case wire::kind::atomic: records::apply_atomic(place(), item, kind_of_atomic(item.modifier()), 0); break;
       case wire::kind::atomic_fetch: {
         const auto details = wire::read<wire::request>(at);
-        sink.queue_answer({item, details, records::apply_atomic(place(), item, details.operand)});
+        const auto what = static_cast<atomic_kind>(details.key);
+        sink.queue_answer({item, details, records::apply_atomic(place(), item, what, details.operand)});
         break;
       }
       case wire::kind::get: sink.queue_answer({item, wire::read<wire::request>(at), 0}); break;

@@ -115,8 +115,9 @@ class transfers {
     std::byte* operands = local->data + work.item.local_offset();
     const auto value = wire::read<std::uint64_t>(operands);
     const auto expected = wire::read<std::uint64_t>(operands + sizeof value);
-    return request(work, work.record(wire::kind::atomic_fetch, work.item.modifier(), value), {expected, 0}, operands,
-                   sizeof value);
+    const unsigned code = work.item.modifier();
+    return request(work, work.record(wire::kind::atomic_fetch, code & 1U, value),
+                   {expected, static_cast<std::uint64_t>(kind_of_atomic(code))}, operands, sizeof value);
   }
 
   void read_ended(in_flight_op& entry) {

@@ -13,7 +13,7 @@ namespace warpweft::inline WARPWEFT_ABI::detail::wire {
 
 static_assert(std::endian::native == std::endian::little, "warpweft: the wire format needs a little-endian host");
 
-inline constexpr std::uint8_t version = 3;
+inline constexpr std::uint8_t version = 4;
 
 // A link is the traffic between two ranks on one channel and rail. These bound what one end may have outstanding.
 inline constexpr std::uint32_t frame_window = 32;    // frames that are not acknowledged
@@ -57,8 +57,8 @@ enum class kind : std::uint8_t {
   value,         // the low `modifier() + 1` bytes of the operand
   bytes,         // `operand` bytes follow
   signal,        // add the operand
-  atomic_add,    // add the operand; the modifier is an atomic_code
-  atomic_fetch,  // likewise, and a `request` follows
+  atomic,        // apply the operand; the modifier is an atomic_code
+  atomic_fetch,  // likewise, but the modifier has only the code's width, and a `request` follows with its kind
   get,           // of `operand` bytes; the modifier is a `return_path`, and a `request` follows
   reply,         // to the request whose cookie is `offset()`; `operand` bytes follow
 
@@ -98,7 +98,7 @@ struct record {
 struct request {
   std::uint64_t cookie;
   std::uint64_t operand;  // a get's address to write to, or the value that a compare-exchange expects
-  std::uint64_t key;
+  std::uint64_t key;      // of that address, or a fetching atomic's `atomic_kind`
 };
 
 static_assert(sizeof(header) == 32 && sizeof(record) == 16 && sizeof(request) == 24);

@@ -83,7 +83,10 @@ struct fault_context {
     case problem::bad_channel:
       return text("channel %d does not exist; the world has %d (options.channels)", at.channel, world.channels);
     case problem::bad_peer: return text("peer rank %d is not in this world of %d ranks", at.peer, world.size);
-    case problem::foreign_view: return "the window or signal array is empty, or belongs to another world";
+    case problem::foreign_view:
+      return "the window or signal array is empty, belongs to another world, or came from an as<U>() whose type did "
+             "not "
+             "suit the window's size or alignment";
     case problem::remote_range:
       return text("offset %" PRIu64 " with count %" PRIu64 " is out of bounds: window %u has %" PRIu64
                   " elements on peer rank %d",
@@ -141,6 +144,8 @@ struct fault_context {
     case problem::bad_count:
       return text("count %" PRIu64 ", with elements of %" PRIu64 " bytes, overflows the address space", at.a, at.b);
     case problem::send_to_self: return "a rank can send to itself only with send_recv, as both `to` and `from`";
+    case problem::own_part:
+      return text("mismatch: this rank sends itself %" PRIu64 " elements, but expects %" PRIu64, at.a, at.b);
     case problem::over_capacity:
       return text("overflow: some rank would get more than its capacity (this one needs %" PRIu64 " and has %" PRIu64
                   "); pass `outcome` to recover from this",

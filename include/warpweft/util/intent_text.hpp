@@ -24,6 +24,9 @@ constexpr const char* name_of(operator_kind op) {
     case operator_kind::minimum: return "minimum";
     case operator_kind::maximum: return "maximum";
     case operator_kind::average: return "average";
+    case operator_kind::bit_and: return "bit_and";
+    case operator_kind::bit_or: return "bit_or";
+    case operator_kind::bit_xor: return "bit_xor";
     default: return "the caller's own";
   }
 }
@@ -38,16 +41,25 @@ constexpr const char* name_of(number_kind kind) {
   }
 }
 
+constexpr bool has_root(operation what) {
+  return what == operation::broadcast || what == operation::reduce || what == operation::gather ||
+         what == operation::scatter;
+}
+
 /// Such as "reduce(count 5, type float32, op sum, root 1)".
 [[gnu::cold]] inline std::string describe_call(const call_info& call) {
   const signature& of = call.agreed;
   std::string words = name_of(call);
   if (of.size() == 0 || of.what() == operation::barrier) return words;
-  words += of.what() == operation::all_to_all_v ? "(" : text("(count %" PRIu64 ", ", of.bytes / of.size());
+  // Where counts differ by rank, a call has one only if it is about the part for one peer.
+  const bool uneven = of.what() == operation::all_to_all_v || of.what() == operation::all_gather_v;
+  words +=
+      uneven && call.to == nobody && call.from == nobody ? "(" : text("(count %" PRIu64 ", ", of.bytes / of.size());
   words += of.kind() == number_kind::opaque ? text("type of %" PRIu64 " bytes", of.size())
                                             : text("type %s%" PRIu64, name_of(of.kind()), of.size() * 8);
   if (of.op() != operator_kind::none) words += text(", op %s", name_of(of.op()));
-  if (of.what() == operation::broadcast || of.what() == operation::reduce) words += text(", root %" PRIu64, of.root());
+  if (uneven && of.root() == signature::counts_known) words += ", known_counts";
+  if (has_root(of.what())) words += text(", root %" PRIu64, of.root());
   if (call.to != nobody) words += text(", to %d", call.to);
   if (call.from != nobody) words += text(", from %d", call.from);
   return words + ')';

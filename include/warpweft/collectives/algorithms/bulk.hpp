@@ -44,12 +44,12 @@ WARPWEFT_DEVICE WARPWEFT_INLINE void for_each_piece(std::uint32_t round, const V
   }
 }
 
-/// A stage that only moves data. The owner's stage has one source for all its targets, except in an all-to-all.
+/// A stage that only moves data. The owner's stage has one source for all its targets, except in a pairwise call.
 WARPWEFT_DEVICE WARPWEFT_NOINLINE_ON_GPU piece_mover copy_stage(piece_mover mover, int stage, std::uint32_t round) {
   const call_state& call = this_call();
   const bulk_state& state = this_bulk_state();
   const stage_route& route = state.stages[stage];
-  const bool fans_out = stage == own_stage && state.asked.what != operation::all_to_all;
+  const bool fans_out = stage == own_stage && !is_pairwise(state.asked.what);
   for_each_piece(round, [&](const piece_offsets& piece, const auto& bytes_for) WARPWEFT_INLINE_LAMBDA {
     WARPWEFT_NO_UNROLL
     for (int turn = 0; turn < (fans_out ? 1 : call.ranks); ++turn) {  // each rank starts with a different peer

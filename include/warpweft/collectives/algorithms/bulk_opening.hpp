@@ -59,12 +59,16 @@ WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU announcement find_windows(const call_stat
     if (platform::load_acquire<scope::system>(&entry.findable) != directory_entry::mapped_by_all) continue;
     const std::uint64_t start = platform::load<scope::system>(&entry.data);
     const std::uint64_t bytes = platform::load<scope::system>(&entry.bytes);
-    const auto location_of = [&](const std::byte* buffer, bool exposed) WARPWEFT_INLINE_LAMBDA -> std::uint64_t {
+    const auto location_of = [&](const std::byte* buffer, bool exposed, bool one_share)
+                                 WARPWEFT_INLINE_LAMBDA -> std::uint64_t {
       const std::uint64_t offset = reinterpret_cast<std::uintptr_t>(buffer) - start;
-      return exposed && fits(offset, state.plan.total, bytes) ? offset << announcement::offset_shift | (index + 1) : 0;
+      const std::uint64_t length = one_share ? state.plan.share : state.plan.total;
+      return exposed && fits(offset, length, bytes) ? offset << announcement::offset_shift | (index + 1) : 0;
     };
-    found = any_window{}(found, {location_of(asked.in, bulk_router::exposes_input(asked, call.rank)),
-                                 location_of(asked.out, bulk_router::exposes_output(asked, call.rank))});
+    found = any_window{}(
+        found,
+        {location_of(asked.in, bulk_router::exposes_input(asked, call.rank), asked.what == operation::gather),
+         location_of(asked.out, bulk_router::exposes_output(asked, call.rank), asked.what == operation::scatter)});
   }
   return this_block().reduce(found, any_window{});
 }

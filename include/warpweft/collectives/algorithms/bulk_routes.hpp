@@ -7,6 +7,8 @@
 //   gather    a rank whose output is plain memory pulls each finished share from its owner's window or slot
 //
 // So each rank decides for each peer, and if all buffers lie in windows only the middle stage is left.
+//
+// In a pairwise call, each part's receiver is its owner. The sender pushes it to the output if that is in a window.
 #pragma once
 
 #include <cstddef>
@@ -129,7 +131,7 @@ class bulk_router {
       plain_out = plain_out || (has_output(asked_, rank) && windows_.out[rank] == nullptr);
       in_windows = in_windows || windows_.in[rank] != nullptr || windows_.out[rank] != nullptr;
     }
-    if (asked_.what == operation::all_to_all) {
+    if (is_pairwise(asked_.what)) {
       return {scatter_stage, plain_out ? own_stage : scatter_stage, plain_in && plain_out, in_windows};
     }
     return {plain_in ? scatter_stage : own_stage, plain_out ? gather_stage : own_stage, plain_in || plain_out,
@@ -144,13 +146,16 @@ class bulk_router {
       stages[stage].from[peer] = from;
       stages[stage].to[peer] = to.same_as(from) ? place::none() : to;
     };
-    if (asked_.what == operation::all_to_all) {
-      if (peer == me_ || windows_.out[peer] != nullptr) {
-        set(scatter_stage, row(asked_.in, peer), row(peer == me_ ? asked_.out : windows_.out[peer], me_));
-      } else if (windows_.in[me_] == nullptr) {
-        set(scatter_stage, row(asked_.in, peer), slots(peer, me_));
+    if (is_pairwise(asked_.what)) {
+      const bool sends = peer == me_ ? uses_input(asked_, me_) && uses_output(asked_, me_)
+                                     : has_input(asked_, me_) && has_output(asked_, peer);
+      if (sends && (peer == me_ || windows_.out[peer] != nullptr)) {
+        set(scatter_stage, input_for(asked_.in, peer), output_from(peer == me_ ? asked_.out : windows_.out[peer], me_));
+      } else if (sends && windows_.in[me_] == nullptr) {
+        set(scatter_stage, input_for(asked_.in, peer), slots(peer, me_));
       }
-      if (peer != me_ && windows_.out[me_] == nullptr) set(own_stage, operand(peer), row(asked_.out, peer));
+      if (peer != me_ && has_input(asked_, peer) && pulls(me_))
+        set(own_stage, operand(peer), output_from(asked_.out, peer));
       return;
     }
     if (peer != me_ && has_input(asked_, me_) && windows_.in[me_] == nullptr) {
@@ -168,11 +173,12 @@ class bulk_router {
  private:
   /// Whether shares' owners need `rank`'s input, and whether `rank` needs their results.
   WARPWEFT_DEVICE static bool has_input(const request& asked, int rank) {
-    return asked.what == operation::broadcast ? rank == asked.root : asked.what != operation::all_gather;
+    if (asked.what == operation::broadcast || asked.what == operation::scatter) return rank == asked.root;
+    return asked.what == operation::gather ? rank != asked.root : asked.what != operation::all_gather;
   }
   WARPWEFT_DEVICE static bool has_output(const request& asked, int rank) {
-    if (asked.what == operation::broadcast) return rank != asked.root;
-    return asked.what == operation::reduce ? rank == asked.root : asked.what != operation::reduce_scatter;
+    if (asked.what == operation::broadcast || asked.what == operation::scatter) return rank != asked.root;
+    return asked.what != operation::reduce_scatter && uses_output(asked, rank);
   }
 
   [[nodiscard]] WARPWEFT_DEVICE bool pulls(int rank) const {
@@ -181,6 +187,14 @@ class bulk_router {
 
   [[nodiscard]] WARPWEFT_DEVICE place row(const std::byte* buffer, int index) const {
     return place::share(buffer + (share_ * static_cast<unsigned>(index)));
+  }
+
+  /// The part of an input that goes to `receiver`, and the part of an output that comes from `sender`.
+  [[nodiscard]] WARPWEFT_DEVICE place input_for(const std::byte* input, int receiver) const {
+    return row(input, asked_.what == operation::gather ? 0 : receiver);
+  }
+  [[nodiscard]] WARPWEFT_DEVICE place output_from(const std::byte* output, int sender) const {
+    return row(output, asked_.what == operation::scatter ? 0 : sender);
   }
 
   /// `holder`'s slots for what comes from `sender`. `slots(rank, rank)` holds that rank's finished share.
@@ -193,7 +207,7 @@ class bulk_router {
   /// `rank`'s part of this rank's share.
   [[nodiscard]] WARPWEFT_DEVICE place operand(int rank) const {
     const std::byte* input = rank == me_ ? asked_.in : windows_.in[rank];
-    return rank == me_ || input != nullptr ? row(input, me_) : slots(me_, rank);
+    return rank == me_ || input != nullptr ? input_for(input, me_) : slots(me_, rank);
   }
 
   /// A broadcast has nothing to reduce, so the root pushes it straight to an output in a window.

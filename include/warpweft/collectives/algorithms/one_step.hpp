@@ -27,13 +27,15 @@ struct pair_range {
 /// Each lane reads a word of the input before it writes the same word of the output, so in place is safe.
 template <operation What, class Reduction>
 class one_step {
-  static constexpr bool scatters = What == operation::reduce_scatter || What == operation::all_to_all;
+  static constexpr bool scatters = input_per_rank(What);
+  static constexpr bool from_root = What == operation::broadcast || What == operation::scatter;
+  static constexpr bool to_root = What == operation::reduce || What == operation::gather;
 
  public:
   /// Starts to load the lane's first words, which are then in flight together with the claim of the channel.
   WARPWEFT_DEVICE WARPWEFT_INLINE one_step(const request& asked, const Reduction& reduction, int rank, int ranks,
                                            const pair_range& mine)
-      : asked_(asked), reduction_(reduction), mine_(mine), sends_(What != operation::broadcast || rank == asked.root) {
+      : asked_(asked), reduction_(reduction), mine_(mine), sends_(!from_root || rank == asked.root) {
     load(mine.first, ranks);
   }
 
@@ -42,7 +44,7 @@ class one_step {
     const packet_inbox box(call);
     box.clear_before_wrap(lanes);
     const std::uint32_t root = 1U << asked_.root;
-    const std::uint32_t receivers = What == operation::reduce      ? root
+    const std::uint32_t receivers = to_root                        ? root
                                     : What == operation::broadcast ? box.everyone() - root
                                                                    : box.everyone();
     WARPWEFT_NO_UNROLL
@@ -60,7 +62,7 @@ class one_step {
     for (std::uint32_t index = mine_.first; index < end; index += mine_.step) {
       const bool opens = index < opening_pairs;
       rank_words got;
-      if (!box.collect(index, What == operation::broadcast && !opens ? root : box.everyone(), got, index == 0)) {
+      if (!box.collect(index, from_root && !opens ? root : box.everyone(), got, index == 0)) {
         return false;
       }
       if (!opens) keep(index - opening_pairs, got, box.ranks());
@@ -88,7 +90,7 @@ class one_step {
     const std::uint32_t row = row_bytes();
     if constexpr (Reduction::reduces) {
       store_word(asked_.out, word, row, reduction_.reduce_words(got.of, ranks, word_length(word, row)));
-    } else if constexpr (What == operation::broadcast) {
+    } else if constexpr (from_root) {
       std::uint64_t only = 0;  // the other ranks' words are 0
       WARPWEFT_UNROLL
       for (const std::uint64_t each : got.of) only |= each;

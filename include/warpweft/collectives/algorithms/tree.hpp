@@ -24,6 +24,8 @@ WARPWEFT_HOST_DEVICE WARPWEFT_INLINE auto make_tree_call(const request& asked,
   } else if constexpr (What == operation::all_gather) {
     using merger = reducer<std::uint8_t, merge_bytes>;
     return pipeline_call<merger>{asked, merger({})};
+  } else if constexpr (What == operation::gather || What == operation::scatter) {
+    return rooted_call{asked};
   } else {
     return all_to_all_call{asked};
   }
@@ -67,12 +69,13 @@ WARPWEFT_DEVICE WARPWEFT_INLINE void tell_outcome(status* outcome, status state)
   platform::store<scope::device>(reinterpret_cast<std::uint32_t*>(outcome), static_cast<std::uint32_t>(state));
 }
 
-/// `all_to_all_v`: one block trades the counts, and then all move the data. An overflow that is returned to the caller
-/// does not fail the world.
+/// `all_to_all_v` and `all_gather_v`: one block trades the counts, and then all move the data. An overflow that is
+/// returned to the caller does not fail the world.
 template <call_form Form>
-WARPWEFT_DEVICE WARPWEFT_INLINE status run_all_to_all_v(const team_view& team, const trade_counts_call& tree_call) {
+WARPWEFT_DEVICE WARPWEFT_INLINE status run_uneven(const team_view& team, const trade_counts_call& tree_call) {
   const team_handle& handle = team_access::handle(team);
-  call_scope<Form> scope(handle, tree_call.asked, algorithm::tree);
+  const uneven_request& call = tree_call.call;
+  call_scope<Form> scope(handle, call.asked, algorithm::tree);
   const bool works = scope.enter();
   if (works) scope.report(scope.open());
   const auto accept = [&](status state) WARPWEFT_INLINE_LAMBDA {
@@ -83,9 +86,9 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status run_all_to_all_v(const team_view& team, c
   scope.sync_blocks();
   const bool refused = !scope.failed() && *handle.plan->channels[team.world().channel_index()].refused;
   if (!scope.failed() && !refused && works)
-    accept(run_tree(team, scope.lanes(), trade_parts_call{tree_call.asked, tree_call.parts}));
+    accept(run_tree(team, scope.lanes(), trade_parts_call{call.asked, call.parts}));
   scope.sync_block();
-  if (scope.failed()) tell_outcome(tree_call.outcome, team.world().known_status());
+  if (scope.failed()) tell_outcome(call.outcome, team.world().known_status());
   const status left = scope.leave();
   return left == status::ok && refused ? status::overflow : left;
 }

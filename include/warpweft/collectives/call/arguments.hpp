@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include <warpweft/collectives/call/request.hpp>
+#include <warpweft/collectives/call/uneven_request.hpp>
 #include <warpweft/collectives/team_view.hpp>
 #include <warpweft/core/fault.hpp>
 #include <warpweft/device/checks.hpp>
@@ -68,15 +69,33 @@ WARPWEFT_HOST_DEVICE WARPWEFT_INLINE fault find_fault(const team_handle& team, c
   if (const fault found = find_team_fault(team); found.code != status::ok) return found;
   if (const fault found = find_member_fault(team, asked.root); found.code != status::ok) return found;
   const auto ranks = static_cast<unsigned>(team.size);
-  const unsigned in_rows = counts_per_rank(asked.what) && asked.what != operation::all_gather ? ranks : 1;
-  const unsigned out_rows = counts_per_rank(asked.what) && asked.what != operation::reduce_scatter ? ranks : 1;
-  const bool keeps = asked.what != operation::reduce || asked.root == team.rank;
-  return find_buffer_fault(team.rank, {asked.in, in_rows}, {asked.out, keeps ? out_rows : 0}, asked.count, asked.size);
+  const unsigned in_rows = input_per_rank(asked.what) ? ranks : 1;
+  const unsigned out_rows = output_per_rank(asked.what) ? ranks : 1;
+  return find_buffer_fault(team.rank, {asked.in, uses_input(asked, team.rank) ? in_rows : 0},
+                           {asked.out, uses_output(asked, team.rank) ? out_rows : 0}, asked.count, asked.size);
 }
 
-/// For `send`, `recv` and `send_recv`.
+/// For an input and an output that differ in length, and so cannot be in place.
+WARPWEFT_HOST_DEVICE WARPWEFT_INLINE fault find_uneven_fault(const request& asked, std::uint64_t sent,
+                                                             std::uint64_t received) {
+  const std::uint64_t most = sent < received ? received : sent;
+  if (!addressable(most, asked.size)) return refusal(problem::bad_count, most, asked.size);
+  if ((asked.in == nullptr && sent != 0) || (asked.out == nullptr && received != 0)) {
+    return refusal(problem::null_pointer, most);
+  }
+  if (!overlap(asked.in, sent * asked.size, asked.out, received * asked.size)) return {};
+  return refusal(problem::overlap, most * asked.size);
+}
+
+/// For the part that a rank sends to itself.
+WARPWEFT_HOST_DEVICE WARPWEFT_INLINE fault find_own_part_fault(std::uint64_t sent, std::uint64_t received) {
+  if (sent == received) return {};
+  return {status::mismatch, operation::none, problem::own_part, -1, 0, sent, received};
+}
+
+/// For `send`, `recv` and `send_recv`. Only the last may have a `recv_count` that differs from `asked.count`.
 WARPWEFT_HOST_DEVICE WARPWEFT_INLINE fault find_pair_fault(const team_handle& team, const request& asked, int to,
-                                                           int from) {
+                                                           int from, std::size_t recv_count) {
   const bool sends = asked.what != operation::recv;
   const bool receives = asked.what != operation::send;
   fault found = find_team_fault(team);
@@ -84,27 +103,35 @@ WARPWEFT_HOST_DEVICE WARPWEFT_INLINE fault find_pair_fault(const team_handle& te
   if (found.code == status::ok && receives) found = find_member_fault(team, from);
   if (found.code != status::ok) return found;
   if ((to == team.rank) != (from == team.rank)) return refusal(problem::send_to_self);
+  if (recv_count != asked.count) {
+    return to == team.rank ? find_own_part_fault(asked.count, recv_count)
+                           : find_uneven_fault(asked, asked.count, recv_count);
+  }
   return find_buffer_fault(team.rank, {asked.in, sends ? 1U : 0U}, {asked.out, receives ? 1U : 0U}, asked.count,
                            asked.size);
 }
 
-/// For the counts of an `all_to_all_v`. Its data is checked once they are known.
-WARPWEFT_HOST_DEVICE WARPWEFT_INLINE fault find_counts_fault(const team_handle& team, const std::size_t* send_counts,
-                                                             const std::size_t* send_offsets,
-                                                             const std::size_t* recv_counts,
-                                                             const std::size_t* recv_offsets) {
+/// For the tables of a call whose counts differ by rank. Its data is checked once they are known.
+WARPWEFT_HOST_DEVICE WARPWEFT_INLINE fault find_counts_fault(const team_handle& team, const uneven_request& call) {
   if (const fault found = find_team_fault(team); found.code != status::ok) return found;
-  const auto* sent = reinterpret_cast<const std::byte*>(send_counts);
-  const auto* received = reinterpret_cast<const std::byte*>(recv_counts);
+  const uneven_parts& parts = call.parts;
+  const bool gathers = call.asked.what == operation::all_gather_v;
   const auto ranks = static_cast<unsigned>(team.size);
+  if (parts.recv_counts == nullptr || (parts.send_counts == nullptr && !gathers)) {
+    return refusal(problem::null_pointer, ranks);
+  }
+  if (!addressable(parts.send_count, call.asked.size)) {
+    return refusal(problem::bad_count, parts.send_count, call.asked.size);
+  }
   const std::uint64_t bytes = ranks * sizeof(std::size_t);
-  const auto is_overwritten = [&](const std::size_t* input) WARPWEFT_INLINE_LAMBDA {
-    return input != nullptr && overlap(input, bytes, received, bytes);
+  const auto is_overwritten = [&](const void* input, std::uint64_t length) WARPWEFT_INLINE_LAMBDA {
+    return input != nullptr && call.traded_counts != nullptr && overlap(input, length, call.traded_counts, bytes);
   };
-  if (is_overwritten(send_counts) || is_overwritten(send_offsets) || is_overwritten(recv_offsets)) {
+  if (is_overwritten(parts.send_counts, bytes) || is_overwritten(parts.send_offsets, bytes) ||
+      is_overwritten(parts.recv_offsets, bytes) || is_overwritten(call.asked.in, parts.send_count * call.asked.size)) {
     return refusal(problem::overlap, bytes);
   }
-  return find_buffer_fault(team.rank, {sent, ranks}, {received, ranks}, 1, sizeof(std::size_t));
+  return {};
 }
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::collective

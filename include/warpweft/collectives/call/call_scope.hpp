@@ -19,8 +19,10 @@ namespace warpweft::inline WARPWEFT_ABI::detail::collective {
 
 /// The payload that `rank` gives `peer` in a call that does not use the tree (the tree counts its own messages).
 WARPWEFT_DEVICE inline std::uint64_t payload_for(const signature& of, algorithm how, int rank, int peer, int ranks) {
-  if (counts_per_rank(of.what())) return of.bytes;
   const auto root = static_cast<int>(of.root());
+  if (of.what() == operation::gather) return peer == root ? of.bytes : 0;
+  if (of.what() == operation::scatter) return rank == root ? of.bytes : 0;
+  if (counts_per_rank(of.what())) return of.bytes;
   const unsigned gives = of.what() != operation::broadcast || rank == root ? 1 : 0;
   const unsigned takes =
       of.what() == operation::all_reduce || (of.what() == operation::reduce) == (peer == root) ? 1 : 0;
@@ -71,15 +73,15 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status refuse_call(const team_handle& team, oper
   return lead(this_block(), [&]() WARPWEFT_INLINE_LAMBDA { return fail_with(access::handle(team.world), found); });
 }
 
-/// `to` and `from` are the peers of a `send_recv`, and `counts` those of an `all_to_all_v`.
+/// `to` and `from` are the peers of a `send_recv`. `counts` stands for the further counts of an uneven call.
 WARPWEFT_DEVICE WARPWEFT_INLINE status check_block(const team_handle& team, const request& asked, int to = 0,
-                                                   int from = 0, const void* counts = nullptr) {
+                                                   int from = 0, std::uint64_t counts = 0) {
   const auto word = [](const void* address)
                         WARPWEFT_INLINE_LAMBDA { return reinterpret_cast<std::uintptr_t>(address); };
   return check_lanes(this_block(), access::handle(team.world), asked.what, source_bytes{asked.in, 0}, asked.out,
                      element_count{asked.count}, named_argument{lane_argument::team, word(team.plan)},
                      named_argument{lane_argument::peer, static_cast<std::uint64_t>(asked.root + to)},
-                     named_argument{lane_argument::other, word(counts) + static_cast<std::uint64_t>(from)});
+                     named_argument{lane_argument::other, (counts << member_bits) + static_cast<std::uint64_t>(from)});
 }
 
 /// One lane's part in a call whose arguments have been checked. Every lane of the block makes the same calls of it, in

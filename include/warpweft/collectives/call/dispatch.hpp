@@ -116,11 +116,28 @@ template <class Who>
 WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU status exchange_as(const team_view& team, const send_recv_call& tree_call) {
   platform::expect_calls();
   const team_handle& handle = team_access::handle(team);
-  if (const status agreed = check_block(handle, tree_call.asked, tree_call.to, tree_call.from); agreed != status::ok)
+  if (const status agreed = check_block(handle, tree_call.asked, tree_call.to, tree_call.from, tree_call.recv_count);
+      agreed != status::ok)
     return agreed;
-  const fault found = find_pair_fault(handle, tree_call.asked, tree_call.to, tree_call.from);
+  const fault found = find_pair_fault(handle, tree_call.asked, tree_call.to, tree_call.from, tree_call.recv_count);
   return found.code != status::ok ? refuse_call(handle, tree_call.asked.what, found)
                                   : run_pair<form_of<Who>::value>(team, tree_call);
+}
+
+/// `all_to_all_v` and `all_gather_v`.
+template <class Who>
+WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU status trade_as(const team_view& team, const uneven_request& call) {
+  platform::expect_calls();
+  const team_handle& handle = team_access::handle(team);
+  const std::uint64_t counts = reinterpret_cast<std::uintptr_t>(call.parts.send_counts) + call.parts.send_count;
+  if (const status agreed = check_block(handle, call.asked, 0, 0, counts); agreed != status::ok) return agreed;
+  if (const fault found = find_counts_fault(handle, call); found.code != status::ok) {
+    const status refused = refuse_call(handle, call.asked.what, found);
+    tell_outcome(call.outcome, refused);
+    this_block().sync();  // for `outcome`
+    return refused;
+  }
+  return run_uneven<form_of<Who>::value>(team, {call, true});
 }
 
 }  // namespace detail::collective

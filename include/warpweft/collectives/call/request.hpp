@@ -35,9 +35,28 @@ struct request {
   [[nodiscard]] WARPWEFT_HOST_DEVICE std::uint64_t bytes() const { return count * size; }
 };
 
-/// Whether a buffer of the call has its count of elements for each rank.
+/// Whether each part of the data goes from one rank to one other, unchanged.
+WARPWEFT_HOST_DEVICE constexpr bool is_pairwise(operation what) {
+  return what == operation::all_to_all || what == operation::gather || what == operation::scatter;
+}
+
+/// Whether the call's input has its count of elements for each rank, whether its output does, and whether either does.
+WARPWEFT_HOST_DEVICE constexpr bool input_per_rank(operation what) {
+  return what == operation::reduce_scatter || what == operation::all_to_all || what == operation::scatter;
+}
+WARPWEFT_HOST_DEVICE constexpr bool output_per_rank(operation what) {
+  return what == operation::all_gather || what == operation::all_to_all || what == operation::gather;
+}
 WARPWEFT_HOST_DEVICE constexpr bool counts_per_rank(operation what) {
-  return what == operation::reduce_scatter || what == operation::all_gather || what == operation::all_to_all;
+  return input_per_rank(what) || output_per_rank(what);
+}
+
+/// Whether the call looks at `rank`'s `in`, and at its `out`. Some calls use only the root's.
+WARPWEFT_HOST_DEVICE constexpr bool uses_input(const request& asked, int rank) {
+  return asked.what != operation::scatter || rank == asked.root;
+}
+WARPWEFT_HOST_DEVICE constexpr bool uses_output(const request& asked, int rank) {
+  return (asked.what != operation::reduce && asked.what != operation::gather) || rank == asked.root;
 }
 
 template <class T, class Op = void>

@@ -62,6 +62,7 @@ struct arithmetic_of {
 
   static_assert(!built_in || std::is_arithmetic_v<T> || platform::half_float<T>,
                 "warpweft: the built-in operators reduce integers and floats; pass your own functor for this type");
+  static_assert(!is_bitwise<Op> || std::is_integral_v<T>, "warpweft: the bitwise operators reduce only integers");
   static_assert(sizeof(T) <= max_reduced_bytes, "warpweft: a reduction's element has at most 256 bytes");
 
   using stored = std::conditional_t<in_float, std::uint16_t, T>;

@@ -1,6 +1,7 @@
 // The built-in operators of reductions. They serve a group's `reduce` too.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <type_traits>
 
@@ -68,6 +69,30 @@ struct maximum {
 /// The sum, divided once by the team's size. The sum cannot overflow, and integers round toward zero.
 struct average {};
 
+/// For integers and `bool`.
+struct bit_and {
+  template <std::integral T>
+  WARPWEFT_HOST_DEVICE WARPWEFT_INLINE constexpr T operator()(T one, T other) const {
+    return static_cast<T>(one & other);
+  }
+};
+
+/// For integers and `bool`.
+struct bit_or {
+  template <std::integral T>
+  WARPWEFT_HOST_DEVICE WARPWEFT_INLINE constexpr T operator()(T one, T other) const {
+    return static_cast<T>(one | other);
+  }
+};
+
+/// For integers and `bool`.
+struct bit_xor {
+  template <std::integral T>
+  WARPWEFT_HOST_DEVICE WARPWEFT_INLINE constexpr T operator()(T one, T other) const {
+    return static_cast<T>(one ^ other);
+  }
+};
+
 namespace detail {
 
 template <class Op>
@@ -76,7 +101,14 @@ inline constexpr operator_kind kind_of_operator = std::is_same_v<Op, sum>       
                                                   : std::is_same_v<Op, minimum> ? operator_kind::minimum
                                                   : std::is_same_v<Op, maximum> ? operator_kind::maximum
                                                   : std::is_same_v<Op, average> ? operator_kind::average
+                                                  : std::is_same_v<Op, bit_and> ? operator_kind::bit_and
+                                                  : std::is_same_v<Op, bit_or>  ? operator_kind::bit_or
+                                                  : std::is_same_v<Op, bit_xor> ? operator_kind::bit_xor
                                                                                 : operator_kind::custom;
+
+template <class Op>
+inline constexpr bool is_bitwise =
+    std::is_same_v<Op, bit_and> || std::is_same_v<Op, bit_or> || std::is_same_v<Op, bit_xor>;
 
 template <class T, class Format = typename platform::half_format<T>::type>
 inline constexpr number_kind kind_of_number = std::is_same_v<Format, platform::ieee_half>    ? number_kind::float16

@@ -116,8 +116,8 @@ struct channel_plan {
   std::uint64_t accumulators_offset;  // in the scratch: slots as large as the upper ones, by stripe and then level
   std::uint8_t first_accumulator[max_levels + 1];  // of each level among a stripe's, and then how many there are
   edge_state* edges;                               // by inbox
-  prefix_sum* prefix_sums;                         // for all_to_all_v: one for every 2^prefix_sum_shift ranks
-  bool* refused;                                   // whether the all_to_all_v in progress moves no data
+  prefix_sum* prefix_sums;                         // for uneven calls: one for every 2^prefix_sum_shift ranks
+  bool* refused;                                   // whether the uneven call in progress moves no data
   std::uint32_t* idle_stripes;  // a bit for each whose block has done its part of the call in progress
 
   [[nodiscard]] WARPWEFT_HOST_DEVICE constexpr const inbox_run& run_of(std::uint32_t inbox) const {

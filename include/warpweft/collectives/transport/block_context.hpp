@@ -6,6 +6,7 @@
 
 #include <warpweft/collectives/call/mismatch.hpp>
 #include <warpweft/collectives/team_view.hpp>
+#include <warpweft/collectives/transport/partition.hpp>
 #include <warpweft/device/locate.hpp>
 #include <warpweft/device/ring.hpp>
 #include <warpweft/device/signal.hpp>
@@ -53,6 +54,9 @@ struct edge {
 
   [[nodiscard]] WARPWEFT_DEVICE bool is_unconnected() const { return unconnected_slot >= 0; }
 };
+
+/// Which of the two transfers between this rank and a peer something is about.
+enum class direction : std::uint8_t { outgoing, incoming };
 
 /// It lies in shared memory, with its own copy of the plans that it reads most. Any lane may call its members, for an
 /// edge that no other lane is using. They check nothing, since the call's arguments have been checked.
@@ -156,16 +160,29 @@ class block_context {
     return enqueue(descriptor::immediate(command::put_value, {peer, scratch().id, offset}, value, bytes), peer);
   }
 
-  /// Writes this call's header to `offset` in the peer's scratch, and says whether that took a store. If `held` is what
-  /// is there already, only the words that differ go.
-  WARPWEFT_DEVICE WARPWEFT_NOINLINE_ON_GPU result<bool> put_header(int peer, std::uint64_t offset,
+  /// For a call whose parts differ in length, where no trade of counts has shown that both ends agree. Each header then
+  /// holds its own part's length, in place of the call's. The partitions lie in shared memory.
+  WARPWEFT_DEVICE void sign_each_part(const partition& sent, const partition& received) {
+    signed_sent_ = &sent;
+    signed_received_ = &received;
+  }
+
+  /// The length that the signature gives for a transfer with the team's `rank`.
+  [[nodiscard]] WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU std::uint64_t signed_bytes(int rank, direction way) const {
+    const partition* parts = way == direction::outgoing ? signed_sent_ : signed_received_;
+    return parts == nullptr ? called_.agreed.bytes : parts->bytes(rank);
+  }
+
+  /// Writes this call's header, with that many `bytes` in its signature, to `offset` in the peer's scratch, and says
+  /// whether that took a store. If `held` is what is there already, only the words that differ go.
+  WARPWEFT_DEVICE WARPWEFT_NOINLINE_ON_GPU result<bool> put_header(int peer, std::uint64_t offset, std::uint64_t bytes,
                                                                    std::uint64_t immediate,
                                                                    std::uint64_t* held = nullptr) const {
     std::byte* mapped = scratch_of(peer);
     result<bool> stored{false, status::ok};
     WARPWEFT_NO_UNROLL
     for (unsigned i = 0; i < header_words && stored.status == status::ok; ++i, offset += sizeof immediate) {
-      const std::uint64_t value = i == 0 ? called_.agreed.bytes : (i == 1 ? called_.agreed.form : immediate);
+      const std::uint64_t value = i == 0 ? bytes : (i == 1 ? called_.agreed.form : immediate);
       if (held != nullptr && held[i] == value) continue;
       if (held != nullptr) held[i] = value;
       if (mapped != nullptr) {
@@ -179,11 +196,20 @@ class block_context {
     return stored;
   }
 
-  WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU status check_header(const header& head, int peer) const {
-    if (head.agreed.same_as(called_.agreed)) [[likely]] {
+  WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU status check_header(const header& head, const edge& peer_edge,
+                                                             direction way) const {
+    const signature expected{signed_bytes(peer_edge.rank, way), called_.agreed.form};
+    if (head.agreed.same_as(expected)) [[likely]] {
       return status::ok;
     }
-    return fail_on_mismatch(world(), called_, peer, {head.agreed});
+    call_info mine{expected, called_.to, called_.from};
+    call_info theirs{head.agreed};
+    if (expected.what() == operation::all_to_all_v && head.agreed.form == expected.form) {  // name the part
+      const bool sends = way == direction::outgoing;
+      mine = {expected, sends ? peer_edge.rank : nobody, sends ? nobody : peer_edge.rank};
+      theirs = {head.agreed, sends ? nobody : team_.rank, sends ? team_.rank : nobody};
+    }
+    return fail_on_mismatch(world(), mine, peer_edge.peer, theirs);
   }
 
   /// Reads into the scratch at `offset`, from a window of the peer that may not be mapped.
@@ -239,6 +265,8 @@ class block_context {
   channel_plan channel_;
   block_slice slice_;
   call_info called_;
+  const partition* signed_sent_ = nullptr;  // see `sign_each_part`
+  const partition* signed_received_ = nullptr;
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::collective

@@ -58,23 +58,25 @@ WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU status advertise(const block_context& con
   if (!use.receives || !context.owns(0)) return status::ok;
   const std::uint64_t cell =
       advertisement_cell(context, peer_edge.there, ++context.state_of(peer_edge).advertisements_sent);
-  if (const status put = context.put_header(peer_edge.peer, cell, pack_location(use.target)).status; put != status::ok)
-    return put;
+  const std::uint64_t bytes = context.signed_bytes(peer_edge.rank, direction::incoming);
+  const status put = context.put_header(peer_edge.peer, cell, bytes, pack_location(use.target)).status;
+  if (put != status::ok) return put;
   // Covers the advertisement and the caller's own use of the output; pairs with `count_from`.
   platform::release<scope::system>();
   return context.add_to(peer_edge.peer, advertisement_counter(context, peer_edge.there), 1);
 }
 
-/// Lets an unconnected peer send so many more messages. `target` is advertised with a long transfer's first grant.
-WARPWEFT_DEVICE WARPWEFT_NOINLINE_ON_GPU status send_cts(const block_context& context, int peer, std::uint32_t inbox,
+/// Lets the unconnected `rank` send so many more messages. `target` is advertised with a long transfer's first grant.
+WARPWEFT_DEVICE WARPWEFT_NOINLINE_ON_GPU status send_cts(const block_context& context, int rank, std::uint32_t inbox,
                                                          std::uint32_t messages, location target) {
   if (target)
     (void)context.put_header(context.world().rank(), advertisement_cell(context, inbox, 0),
+                             context.signed_bytes(rank, direction::incoming),
                              pack_location(target));  // by stores
   // Covers the advertisement and the reads of the slot; pairs with `cts_counter::available`.
   platform::release<scope::system>();
   return cts_counter(context, context.team().rank)
-      .grant(peer, messages + (target ? cts_counter::with_advertisement : 0));
+      .grant(context.team().members[rank].world_rank, messages + (target ? cts_counter::with_advertisement : 0));
 }
 
 /// Uses a clear to send that has arrived. A transfer's `first` one replaces the previous transfer's advertisement.
@@ -95,7 +97,7 @@ WARPWEFT_DEVICE WARPWEFT_NOINLINE_ON_GPU status consume_cts(const block_context&
     advertisement = context.scratch().data + copy;
   }
   context.state_of(to).unconnected_target = reinterpret_cast<const header*>(advertisement)->immediate;
-  return context.check_header(*reinterpret_cast<const header*>(advertisement), to.peer);
+  return context.check_header(*reinterpret_cast<const header*>(advertisement), to, direction::outgoing);
 }
 
 /// Where the peer's output starts, according to an advertisement that has arrived.
@@ -105,7 +107,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU result<location> read_advertisement(const
   if (to.is_unconnected()) return {unpack_location(state.unconnected_target), status::ok};
   const header& advertisement =
       context.header_at(advertisement_cell(context, to.here - context.stripe_of(to.here), state.advertisements_due));
-  return {unpack_location(advertisement.immediate), context.check_header(advertisement, to.peer)};
+  return {unpack_location(advertisement.immediate), context.check_header(advertisement, to, direction::outgoing)};
 }
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::collective

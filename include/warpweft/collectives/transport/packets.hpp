@@ -136,6 +136,7 @@ class packet_inbox {
   static constexpr std::uint32_t tile_bytes = tile_pairs * pair_bytes;
   static constexpr std::ptrdiff_t tile_words = tile_bytes / sizeof(std::uint64_t);
   static constexpr unsigned sends_shift = 56;  // past the signature's form
+  static_assert(signature::names_shift + signature::names_bits <= sends_shift);
 
   /// One lane's wait.
   class packet_wait {

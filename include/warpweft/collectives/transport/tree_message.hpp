@@ -113,7 +113,7 @@ class message_steps : public block_context {
         from.here, from.is_unconnected() ? static_cast<unsigned>(from.unconnected_slot) : state_of(from).received);
     const std::uint64_t immediate = header_at(slot).immediate;
     next.flag = immediate == flagged;
-    const status checked = check_header(header_at(slot), from.peer);
+    const status checked = check_header(header_at(slot), from, direction::incoming);
     if (checked != status::ok || immediate == written_directly || next.bytes == 0) return checked;
     if (next.target != nullptr) next.how = route::copied;
     const std::uint64_t offset = slot + payload_offset(next.bytes);
@@ -138,8 +138,9 @@ class message_steps : public block_context {
     if (each.how != route::none && each.window != scratch().id) immediate = written_directly;
     if (each.how == route::direct_read) immediate = pack_location({each.source_window, each.offset});
     edge_state& state = state_of(to);
-    const result<bool> stored = put_header(to.peer, outgoing_slot(to), immediate,
-                                           to.is_unconnected() ? nullptr : state.headers[state.sent % slots_per_inbox]);
+    const result<bool> stored =
+        put_header(to.peer, outgoing_slot(to), signed_bytes(to.rank, direction::outgoing), immediate,
+                   to.is_unconnected() ? nullptr : state.headers[state.sent % slots_per_inbox]);
     each.outcome = stored.status;
     return stored.value;
   }
@@ -174,7 +175,7 @@ class message_steps : public block_context {
     const bool now = owes_now(each);
     edge_state& state = state_of(from);
     ++state.received;
-    if (each.renews_cts) return send_cts(*this, from.peer, from.here, 1, {});
+    if (each.renews_cts) return send_cts(*this, from.rank, from.here, 1, {});
     return now ? add_to(from.peer, channel().first_counter + from.there, state.take_credits()) : status::ok;
   }
 

@@ -30,7 +30,8 @@ struct window_offer {
   std::uint64_t count;
   process_id process;
   proxy::remote_part part;
-  std::array<std::uint16_t, 3> unused;
+  std::uint8_t address_bits;  // the lowest byte of the part's address, or 0 if it is empty
+  std::array<std::uint8_t, 5> unused;
 };
 
 static_assert(sizeof(window_offer) == 184);
@@ -103,7 +104,9 @@ class window_builder {
   }
 
   [[nodiscard, gnu::cold]] std::vector<std::byte> offer(const window_record& window) const {
-    window_offer mine{window.memory->handle(), window.offset, window.request.count, process_, {}, {}};
+    window_offer mine{window.memory->handle(), window.offset, window.request.count, process_, {}, 0, {}};
+    const auto address = reinterpret_cast<std::uintptr_t>(window.memory->device_data() + window.offset);
+    if (mine.count != 0) mine.address_bits = static_cast<std::uint8_t>(address);
     mine.part.window = window.number & (max_windows - 1);
     mine.part.reach_bits = window.route.how.bits() & ((1U << proxy::reach::width) - 1);
     std::vector<std::byte> bytes(offer_bytes());
@@ -119,12 +122,14 @@ class window_builder {
     std::vector<peer_entry> entries(ranks_);
     window.route.size_for(ranks_, rails);
     bool atomics = true;
+    std::uint8_t address_bits = 0;
     for (std::size_t member = 0; member < group.size(); ++member) {
       const int peer = group.world_rank(member);
       const auto index = static_cast<std::size_t>(peer);
       const std::byte* bytes = &offers[member * offer_bytes()];
       const auto theirs = wire::read<window_offer>(bytes);
       window.route.parts[index] = theirs.part;
+      address_bits |= theirs.address_bits;
       for (std::size_t rail = 0; rail < rails; ++rail) {
         window.route.targets[rail * ranks_ + index] =
             wire::read<proxy::rma_target>(bytes + sizeof theirs + rail * sizeof(proxy::rma_target));
@@ -144,6 +149,7 @@ class window_builder {
     }
     window.table->fill(entries);
     publish(window);
+    window.handle.address_bits = address_bits;
     nics_.set_route(window.number, &window.route);
     if (place) {
       window.listed_table = tables_.take();
@@ -151,7 +157,8 @@ class window_builder {
       const window_handle& made = window.handle;
       kernels_.list(*place, {reinterpret_cast<std::uintptr_t>(made.data), window.bytes(),
                              reinterpret_cast<std::uintptr_t>(window.listed_table->for_device()), made.id, 0,
-                             window.listed_table->current(), directory_entry::number_for(*place, window.name.serial)});
+                             window.listed_table->current(), directory_entry::number_for(*place, window.name.serial),
+                             address_bits});
       window.directory_place = place;
     }
     return atomics;

@@ -30,6 +30,7 @@ class window_owner {
 
   /// Null if it is empty.
   [[nodiscard]] window_info* record() const { return record_; }
+  [[nodiscard]] const world_core* core() const { return core_.get(); }
 
   /// (all of `group`) If it throws, the owner keeps its window.
   void release(const std::shared_ptr<world_core>& core, const rank_group& group) {

@@ -187,6 +187,14 @@ class running_world final : public world_core {
     if (!is_abandoned()) windows_->drop(static_cast<window_record&>(window));
   }
 
+  [[nodiscard]] std::uint64_t read_signal(const window_info& array, std::size_t index) const override {
+    const block& cells = static_cast<const window_record&>(array).proxied;
+    const auto* proxied = reinterpret_cast<const std::uint64_t*>(cells.home->memory->host() + cells.offset);
+    // In this order, as in `read_counter`. The acquire pairs with the proxy's addition.
+    const std::uint64_t mapped = platform::download_word(*device_, array.signals.mapped + index);
+    return mapped + __atomic_load_n(proxied + index, __ATOMIC_ACQUIRE);
+  }
+
   void release_window(const rank_group& group, window_info* window) override {
     windows_->release(group, static_cast<window_record*>(window));
   }

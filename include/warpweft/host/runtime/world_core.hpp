@@ -65,6 +65,8 @@ class world_core : public platform::failure_source, public control_plane {
   virtual void release_window(const rank_group& group, window_info* window) = 0;
   /// Called when the window's owner is destroyed without `release`.
   virtual void drop(window_info& window) noexcept = 0;
+  /// The value of a counter that exists. It waits for no kernel.
+  [[nodiscard]] virtual std::uint64_t read_signal(const window_info& array, std::size_t index) const = 0;
 
   /// (all survivors) Passes their new world to `adopt`. If a further rank is lost before `adopt` returns, it is called
   /// again with a smaller world.

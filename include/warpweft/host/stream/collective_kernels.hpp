@@ -76,7 +76,7 @@ WARPWEFT_KERNEL void WARPWEFT_REGISTER_BOUNDS(registers_for<Rows>(96))
   if constexpr (std::is_same_v<TreeCall, send_recv_call>) {
     run_pair<call_form::stream>(team, tree_call);
   } else if constexpr (std::is_same_v<TreeCall, trade_counts_call>) {
-    run_all_to_all_v<call_form::stream>(team, tree_call);
+    run_uneven<call_form::stream>(team, tree_call);
   } else {
     stream_scope scope(team_access::handle(team), tree_call.asked, algorithm::tree);
     scope.enter();
@@ -92,21 +92,20 @@ WARPWEFT_KERNEL void refusal_kernel(team_view team, operation what, Fault found,
   tell_outcome(outcome, refuse_call(team_access::handle(team), what, found));
 }
 
-inline fault find_host_buffer(stream_view on, const team_view& team, const request& asked) {
-  const bool keeps = asked.what != operation::reduce || asked.root == team.rank();
-  const fault found = on_stream::find_host_pointer(on, asked.what, asked.in, asked.count, lane_argument::source);
-  if (found.code != status::ok || !keeps) return found;
-  return on_stream::find_host_pointer(on, asked.what, asked.out, asked.count, lane_argument::destination);
+/// The input has `in_count` elements, and the output `out_count`. Only whether each is 0 matters.
+inline fault find_host_buffer(stream_view on, const request& asked, std::size_t in_count, std::size_t out_count) {
+  const fault found = on_stream::find_host_pointer(on, asked.what, asked.in, in_count, lane_argument::source);
+  if (found.code != status::ok) return found;
+  return on_stream::find_host_pointer(on, asked.what, asked.out, out_count, lane_argument::destination);
 }
 
-/// If the call has a fault, which is `found`, a stale view or a buffer in host memory, enqueues a kernel that reports
-/// it and returns true.
+/// If the call has a fault, enqueues a kernel that reports it and returns true. That is `found`, or else a stale view,
+/// or else what `find_host_buffer` gave.
 template <class Caller>
-bool enqueue_refusal(stream_view on, const team_view& team, const request& asked, fault found,
+bool enqueue_refusal(stream_view on, const team_view& team, operation what, fault found, const fault& host_buffer,
                      status* outcome = nullptr) {
-  const operation what = asked.what;
   if (found.code == status::ok && is_stale(team_access::handle(team))) found = refusal(problem::released_view);
-  if (found.code == status::ok) found = find_host_buffer(on, team, asked);
+  if (found.code == status::ok) found = host_buffer;
   if (found.code == status::ok) return false;
   if (team.channels() == 0) throw_error(status::invalid_argument, "%s: the team's view is empty", to_string(what));
   launch(on, grid{1, 1}, refusal_kernel<when_called<fault, Caller>>, team, what, found, outcome);
@@ -161,7 +160,9 @@ template <operation What, class Reduction, class Rows = no_rows>
 void enqueue_call(stream_view on, const team_view& team, const request& asked, const Reduction& reduction,
                   const Rows& rows = {}) {
   const team_handle& handle = team_access::handle(team);
-  if (enqueue_refusal<Reduction>(on, team, asked, find_fault(handle, asked))) return;
+  const fault host_buffer = find_host_buffer(on, asked, uses_input(asked, team.rank()) ? asked.count : 0,
+                                             uses_output(asked, team.rank()) ? asked.count : 0);
+  if (enqueue_refusal<Reduction>(on, team, What, find_fault(handle, asked), host_buffer)) return;
   const int channel = team.world().channel_index();
   const algorithm how = choose_algorithm(handle.terms, channel, team.size(), asked);
   if (how == algorithm::tree) {

@@ -4,6 +4,7 @@
 // matched with, its kernel form in collectives/. Failures surface at `world.check` or `world.synchronize`.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -27,13 +28,28 @@ void enqueue_reduction(stream_view on, const team_view& team, const T* in, T* ou
 }
 
 template <class T>
-void enqueue_pair(stream_view on, const team_view& team, operation what, const T* in, T* out, std::size_t count, int to,
-                  int from) {
-  const when_called<send_recv_call, T> tree_call{make_request(what, in, out, count), to, from};
-  if (enqueue_refusal<T>(on, team, tree_call.asked,
-                         find_pair_fault(team_access::handle(team), tree_call.asked, to, from)))
-    return;
-  enqueue_tree(on, team, tree_call, tree_call.asked.bytes());
+void enqueue_pair(stream_view on, const team_view& team, operation what, const T* in, std::size_t send_count, int to,
+                  T* out, std::size_t recv_count, int from) {
+  const request asked = make_request(what, in, out, send_count);
+  const fault found = find_pair_fault(team_access::handle(team), asked, to, from, recv_count);
+  if (enqueue_refusal<T>(on, team, what, found, find_host_buffer(on, asked, send_count, recv_count))) return;
+  enqueue_tree(on, team, when_called<send_recv_call, T>{asked, to, from, recv_count},
+               std::max(send_count, recv_count) * asked.size);
+}
+
+template <class T>
+void enqueue_uneven(stream_view on, const team_view& team, const uneven_request& call) {
+  const request& asked = call.asked;
+  const uneven_parts& parts = call.parts;
+  fault found = find_counts_fault(team_access::handle(team), call);
+  for (const void* each : std::array<const void*, 5>{parts.send_counts, parts.send_offsets, parts.recv_counts,
+                                                     parts.recv_offsets, call.outcome}) {
+    if (found.code == status::ok) found = on_stream::find_host_pointer(on, asked.what, each, 1, lane_argument::count);
+  }
+  const std::size_t in_count = asked.what == operation::all_gather_v ? parts.send_count : asked.count;
+  const fault host_buffer = find_host_buffer(on, asked, in_count, asked.count);
+  if (enqueue_refusal<T>(on, team, asked.what, found, host_buffer, call.outcome)) return;
+  enqueue_tree(on, team, when_called<trade_counts_call, T>{call, call.outcome != nullptr}, UINT32_MAX);
 }
 
 }  // namespace detail::collective
@@ -81,6 +97,18 @@ void all_gather(stream_view on, const team_view& team, const T* in, std::type_id
 }
 
 template <detail::collective::movable T>
+void gather(stream_view on, const team_view& team, const T* in, std::type_identity_t<T>* out, std::size_t count,
+            int root) {
+  detail::collective::enqueue_move<operation::gather>(on, team, in, out, count, root);
+}
+
+template <detail::collective::movable T>
+void scatter(stream_view on, const team_view& team, const T* in, std::type_identity_t<T>* out, std::size_t count,
+             int root) {
+  detail::collective::enqueue_move<operation::scatter>(on, team, in, out, count, root);
+}
+
+template <detail::collective::movable T>
 void all_to_all(stream_view on, const team_view& team, const T* in, std::type_identity_t<T>* out, std::size_t count) {
   detail::collective::enqueue_move<operation::all_to_all>(on, team, in, out, count);
 }
@@ -92,16 +120,8 @@ void all_to_all_v(stream_view on, const team_view& team, const T* in, const std:
                   const std::size_t* send_offsets, std::type_identity_t<T>* out, std::size_t capacity,
                   std::size_t* recv_counts, const std::size_t* recv_offsets, status* outcome = nullptr) {
   using namespace detail::collective;
-  const request asked = make_request(operation::all_to_all_v, in, out, capacity);
-  const all_to_all_v_parts parts{send_counts, send_offsets, recv_counts, recv_offsets};
-  detail::fault found =
-      find_counts_fault(detail::team_access::handle(team), send_counts, send_offsets, recv_counts, recv_offsets);
-  for (const void* each : std::array<const void*, 5>{send_counts, send_offsets, recv_counts, recv_offsets, outcome}) {
-    if (found.code == status::ok)
-      found = detail::on_stream::find_host_pointer(on, asked.what, each, 1, detail::lane_argument::count);
-  }
-  if (enqueue_refusal<T>(on, team, asked, found, outcome)) return;
-  enqueue_tree(on, team, when_called<trade_counts_call, T>{asked, parts, outcome, outcome != nullptr}, UINT32_MAX);
+  enqueue_uneven<T>(
+      on, team, all_to_all_v_request(in, send_counts, send_offsets, out, capacity, recv_counts, recv_offsets, outcome));
 }
 
 template <detail::collective::movable T>
@@ -112,22 +132,43 @@ void all_to_all_v(stream_view on, const team_view& team, const T* in, const std:
 }
 
 template <detail::collective::movable T>
+void all_to_all_v(stream_view on, const team_view& team, const T* in, const std::size_t* send_counts,
+                  std::type_identity_t<T>* out, known_counts known) {
+  using namespace detail::collective;
+  enqueue_uneven<T>(on, team, all_to_all_v_request(in, send_counts, out, known));
+}
+
+/// `outcome` is as in `all_to_all_v`.
+template <detail::collective::movable T>
+void all_gather_v(stream_view on, const team_view& team, const T* in, std::size_t count, std::type_identity_t<T>* out,
+                  std::size_t capacity, std::size_t* recv_counts, status* outcome = nullptr) {
+  using namespace detail::collective;
+  enqueue_uneven<T>(on, team, all_gather_v_request(in, count, out, capacity, recv_counts, outcome));
+}
+
+template <detail::collective::movable T>
 void send(stream_view on, const team_view& team, const T* data, std::size_t count, int peer) {
   using namespace detail::collective;
-  enqueue_pair<T>(on, team, operation::send, data, nullptr, count, peer, nobody);
+  enqueue_pair<T>(on, team, operation::send, data, count, peer, nullptr, count, nobody);
 }
 
 template <detail::collective::movable T>
 void recv(stream_view on, const team_view& team, T* data, std::size_t count, int peer) {
   using namespace detail::collective;
-  enqueue_pair<T>(on, team, operation::recv, nullptr, data, count, nobody, peer);
+  enqueue_pair<T>(on, team, operation::recv, nullptr, count, nobody, data, count, peer);
 }
 
 template <detail::collective::movable T>
 void send_recv(stream_view on, const team_view& team, const T* src, std::type_identity_t<T>* dst, std::size_t count,
                int to, int from) {
   using namespace detail::collective;
-  enqueue_pair<T>(on, team, operation::send_recv, src, dst, count, to, from);
+  enqueue_pair<T>(on, team, operation::send_recv, src, count, to, dst, count, from);
+}
+
+template <detail::collective::movable T>
+void send_recv(stream_view on, const team_view& team, const T* src, std::size_t send_count, int to,
+               std::type_identity_t<T>* dst, std::size_t recv_count, int from) {
+  detail::collective::enqueue_pair<T>(on, team, operation::send_recv, src, send_count, to, dst, recv_count, from);
 }
 
 }  // namespace warpweft::inline WARPWEFT_ABI

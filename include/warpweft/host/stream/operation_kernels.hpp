@@ -144,30 +144,46 @@ struct value {
   }
 };
 
-template <class T>
-struct addition {
+template <atomic_kind Kind, class T>
+struct atomic {
   world_view world;
+  operation during;
   remote_ref<T> to;
-  T amount;
+  T operand;
 
   template <class Block>
   WARPWEFT_DEVICE void run(const Block& block) const {
-    atomic_add(block, world, to, amount);
+    update<Kind>(block, world, during, to, operand);
   }
 };
 
+/// A `put_strided` if `Byte` is const, and otherwise a `get_strided`.
+template <class Byte>
 struct runs {
   world_handle world;
   remote_handle remote;
-  const std::byte* source;
+  Byte* local;
   strided shape;
   std::size_t size;
 
   template <class Block>
   WARPWEFT_DEVICE void run(const Block& block) const {
-    put_runs(block, world, remote, source, shape, size);
+    if constexpr (std::is_const_v<Byte>) {
+      put_runs(block, world, remote, local, shape, size);
+    } else {
+      get_runs(block, world, local, remote, shape, size);
+    }
   }
 };
+
+template <class T, class Byte>
+void enqueue_runs(stream_view on, const world_view& world, operation during, const remote_ref<T>& remote, Byte* local,
+                  const strided& shape) {
+  const lane_argument which = std::is_const_v<Byte> ? lane_argument::source : lane_argument::destination;
+  if (refuse<T>(on, world, find_host_pointer(on, during, local, shape.runs * shape.run, which))) return;
+  launch(on, grid{1}, run<runs<Byte>>,
+         runs<Byte>{access::handle(world), access::handle(remote), local, shape, sizeof(T)});
+}
 
 /// One block cannot fill a GPU's links. On a CPU a further block is a further thread, which only a long copy repays.
 inline int blocks_for(std::size_t count, std::size_t size) {

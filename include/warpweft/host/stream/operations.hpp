@@ -59,13 +59,8 @@ void put_value(const Who& on, const world_view& world, const remote_ref<T>& to, 
 template <stream_like Who, element T>
 void put_strided(const Who& on, const world_view& world, const remote_ref<T>& to, const std::type_identity_t<T>* source,
                  const strided& shape) {
-  using work = std::conditional_t<stream_like<Who>, detail::on_stream::runs, Who>;  // instantiated only on use
-  const detail::fault found = detail::on_stream::find_host_pointer(
-      on, operation::put_strided, source, shape.runs * shape.run, detail::lane_argument::source);
-  if (detail::on_stream::refuse<T>(on, world, found)) return;
-  launch(on, grid{1}, detail::on_stream::run<work>,
-         work{detail::access::handle(world), detail::access::handle(to), reinterpret_cast<const std::byte*>(source),
-              shape, sizeof(T)});
+  detail::on_stream::enqueue_runs(on, world, operation::put_strided, to, reinterpret_cast<const std::byte*>(source),
+                                  shape);
 }
 
 /// Later work on the stream finds the data in `target`.
@@ -74,6 +69,13 @@ void get(const Who& on, const world_view& world, std::type_identity_t<T>* target
          std::size_t count) {
   detail::on_stream::enqueue_transfer<detail::on_stream::direction::get>(on, world, operation::get, from,
                                                                          reinterpret_cast<std::byte*>(target), count);
+}
+
+/// Like `get`, for `shape.runs` pieces of `shape.run` elements.
+template <stream_like Who, element T>
+void get_strided(const Who& on, const world_view& world, std::type_identity_t<T>* target, const remote_ref<T>& from,
+                 const strided& shape) {
+  detail::on_stream::enqueue_runs(on, world, operation::get_strided, from, reinterpret_cast<std::byte*>(target), shape);
 }
 
 /// Like `get` with no copy. `target` holds the data after a later `flush_local` or `quiet`.
@@ -123,7 +125,29 @@ void quiet(const Who& on, const world_view& world) {
 /// The window needs `.atomics = true`. The peer is sure to see the sum after a later signal or `quiet`.
 template <stream_like Who, atomic_integer T>
 void atomic_add(const Who& on, const world_view& world, const remote_ref<T>& target, std::type_identity_t<T> value) {
-  detail::on_stream::enqueue(on, detail::on_stream::addition<T>{world, target, value});
+  using namespace detail;
+  on_stream::enqueue(on, on_stream::atomic<atomic_kind::add, T>{world, operation::atomic_add, target, value});
+}
+
+/// As `atomic_add`, with a bitwise AND.
+template <stream_like Who, atomic_integer T>
+void atomic_and(const Who& on, const world_view& world, const remote_ref<T>& target, std::type_identity_t<T> value) {
+  using namespace detail;
+  on_stream::enqueue(on, on_stream::atomic<atomic_kind::bit_and, T>{world, operation::atomic_and, target, value});
+}
+
+/// As `atomic_add`, with a bitwise OR.
+template <stream_like Who, atomic_integer T>
+void atomic_or(const Who& on, const world_view& world, const remote_ref<T>& target, std::type_identity_t<T> value) {
+  using namespace detail;
+  on_stream::enqueue(on, on_stream::atomic<atomic_kind::bit_or, T>{world, operation::atomic_or, target, value});
+}
+
+/// As `atomic_add`, with a bitwise XOR.
+template <stream_like Who, atomic_integer T>
+void atomic_xor(const Who& on, const world_view& world, const remote_ref<T>& target, std::type_identity_t<T> value) {
+  using namespace detail;
+  on_stream::enqueue(on, on_stream::atomic<atomic_kind::bit_xor, T>{world, operation::atomic_xor, target, value});
 }
 
 }  // namespace warpweft::inline WARPWEFT_ABI

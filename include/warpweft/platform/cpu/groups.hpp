@@ -38,6 +38,14 @@ class lane_group {
     return place_.size == 1 ? value : combine(place_, value, op);
   }
 
+  /// Each member gets `identity` and the values of the members before it, combined in rank order by the associative
+  /// `op`.
+  template <class T, class Op>
+  [[nodiscard]] T exclusive_scan(T value, convert_to<T> identity, Op op) const {
+    static_assert(std::is_trivially_copyable_v<T>, "warpweft: exclusive_scan needs a trivially copyable value");
+    return place_.size == 1 ? identity : combine_earlier(place_, value, identity, op);
+  }
+
   /// For the library. The group has more than one lane.
   [[nodiscard]] lane_difference compare(const lane_call& mine) const {
     return place_.group->compare(place_.rank, mine);
@@ -63,6 +71,19 @@ class lane_group {
       }
     }
     return share(me.group, total, me.rank == first);
+  }
+
+  template <class T, class Op>
+  [[gnu::noinline]] static T combine_earlier(group_place me, T value, T total, Op op) {
+    me.group->offer(me.rank) = static_cast<const void*>(&value);
+    me.group->sync();
+    for (int other = 0; other < me.rank; ++other) {
+      if (const void* operand = me.group->offer(other)) {
+        total = static_cast<T>(op(total, *static_cast<const T*>(operand)));
+      }
+    }
+    me.group->sync();  // later lanes have read `value`
+    return total;
   }
 
   group_place place_;
@@ -96,6 +117,13 @@ class block_group : public detail::platform::cpu::lane_group {
     sync();
     WARPWEFT_COUNT_STEP(block_barrier);
     return lane_group::reduce(value, op);
+  }
+
+  template <class T, class Op>
+  [[nodiscard]] T exclusive_scan(T value, std::type_identity_t<T> identity, Op op) const {
+    sync();
+    WARPWEFT_COUNT_STEP(block_barrier);
+    return lane_group::exclusive_scan(value, identity, op);
   }
 #endif
 };

@@ -87,6 +87,24 @@ void add(T* address, convert_to<T> value) {
 }
 
 template <scope S, class T>
+T fetch_and(T* address, convert_to<T> value) {
+  cpu::before_update<S>(address);
+  return __atomic_fetch_and(address, value, __ATOMIC_RELAXED);
+}
+
+template <scope S, class T>
+T fetch_or(T* address, convert_to<T> value) {
+  cpu::before_update<S>(address);
+  return __atomic_fetch_or(address, value, __ATOMIC_RELAXED);
+}
+
+template <scope S, class T>
+T fetch_xor(T* address, convert_to<T> value) {
+  cpu::before_update<S>(address);
+  return __atomic_fetch_xor(address, value, __ATOMIC_RELAXED);
+}
+
+template <scope S, class T>
 T exchange(T* address, convert_to<T> value) {
   cpu::before_update<S>(address);
   return __atomic_exchange_n(address, value, __ATOMIC_RELAXED);

@@ -139,6 +139,13 @@ inline void upload(const device& /*on*/, std::byte* device_address, const void* 
   }
 }
 
+inline std::uint64_t download_word(const device& on, const std::uint64_t* from) {
+  if (!on.memory_is_host()) {
+    from = static_cast<const std::uint64_t*>(cpu::guarded_pages::reachable<const void>(from, sizeof *from));
+  }
+  return __atomic_load_n(from, __ATOMIC_ACQUIRE);  // pairs with the release before a kernel's write
+}
+
 inline void zero(const device& /*on*/, const segment& memory, std::size_t offset, std::size_t bytes) {
   memory.check_range(offset, bytes);
   if (bytes == 0) return;

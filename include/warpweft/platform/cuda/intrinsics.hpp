@@ -186,6 +186,21 @@ WARPWEFT_INTRINSIC void add(T* address, convert_to<T> value) {
 }
 
 template <scope S, class T>
+WARPWEFT_INTRINSIC T fetch_and(T* address, convert_to<T> value) {
+  WARPWEFT_PTX_WORD("atom.relaxed", ".global.and.b", "[%1], %2", value, 0);
+}
+
+template <scope S, class T>
+WARPWEFT_INTRINSIC T fetch_or(T* address, convert_to<T> value) {
+  WARPWEFT_PTX_WORD("atom.relaxed", ".global.or.b", "[%1], %2", value, 0);
+}
+
+template <scope S, class T>
+WARPWEFT_INTRINSIC T fetch_xor(T* address, convert_to<T> value) {
+  WARPWEFT_PTX_WORD("atom.relaxed", ".global.xor.b", "[%1], %2", value, 0);
+}
+
+template <scope S, class T>
 WARPWEFT_INTRINSIC T exchange(T* address, convert_to<T> value) {
   WARPWEFT_PTX_WORD("atom.relaxed", ".global.exch.b", "[%1], %2", value, 0);
 }

@@ -33,6 +33,12 @@ WARPWEFT_INTRINSIC T fetch_add(T* address, convert_to<T> value);
 template <scope S, class T>
 WARPWEFT_INTRINSIC void add(T* address, convert_to<T> value);
 template <scope S, class T>
+WARPWEFT_INTRINSIC T fetch_and(T* address, convert_to<T> value);
+template <scope S, class T>
+WARPWEFT_INTRINSIC T fetch_or(T* address, convert_to<T> value);
+template <scope S, class T>
+WARPWEFT_INTRINSIC T fetch_xor(T* address, convert_to<T> value);
+template <scope S, class T>
 WARPWEFT_INTRINSIC T exchange(T* address, convert_to<T> value);
 template <scope S, class T>
 WARPWEFT_INTRINSIC T compare_exchange(T* address, convert_to<T> expected, convert_to<T> desired);

@@ -51,6 +51,25 @@ WARPWEFT_DEVICE WARPWEFT_INLINE T reduce_by_shuffles(const Group& lanes, T value
   return lanes.broadcast(value, 0);
 }
 
+/// Each lane gets the values up to and including its own, combined in rank order, within one warp.
+template <class Group, class T, class Op>
+WARPWEFT_DEVICE WARPWEFT_INLINE T scan_by_shuffles(const Group& lanes, T value, Op& op) {
+  const int rank = lanes.rank();
+  for (int step = 1; step < lanes.size(); step *= 2) {
+    const T left = lanes.broadcast(value, rank >= step ? rank - step : rank);
+    if (rank >= step) value = static_cast<T>(op(left, value));
+  }
+  return value;
+}
+
+/// Turns what `scan_by_shuffles` gave into an exclusive scan that starts from `first`.
+template <class Group, class T, class Op>
+WARPWEFT_DEVICE WARPWEFT_INLINE T shift_scan(const Group& lanes, const T& inclusive, const T& first, Op& op) {
+  const int rank = lanes.rank();
+  const T earlier = lanes.broadcast(inclusive, rank == 0 ? 0 : rank - 1);
+  return rank == 0 ? first : static_cast<T>(op(first, earlier));
+}
+
 // The vendors' groups are known by their members, since their header takes seconds to compile.
 template <class G>
 concept vendor_block = requires(G& lanes) {
@@ -84,6 +103,17 @@ class tile_group {
     if (size() <= vendor::warp_width()) return reduce_by_shuffles(*this, value, op);
     T total = broadcast(value, 0);  // a tile of several warps shuffles from one lane at a time
     for (int lane = 1; lane < size(); ++lane) total = static_cast<T>(op(total, broadcast(value, lane)));
+    return total;
+  }
+
+  template <class T, class Op>
+  WARPWEFT_DEVICE T exclusive_scan(T value, convert_to<T> identity, Op op) const {
+    if (size() <= vendor::warp_width()) return shift_scan(*this, scan_by_shuffles(*this, value, op), identity, op);
+    T total = identity;
+    for (int lane = 0; lane + 1 < size(); ++lane) {
+      const T next = broadcast(value, lane);
+      if (lane < rank()) total = static_cast<T>(op(total, next));
+    }
     return total;
   }
 
@@ -121,6 +151,14 @@ class warp_group {
     return detail::platform::gpu::reduce_by_shuffles(warp_group{}, value, op);
   }
 
+  /// Each member gets `identity` and the values of the members before it, combined in rank order by the associative
+  /// `op`.
+  template <class T, class Op>
+  WARPWEFT_DEVICE static T exclusive_scan(T value, std::type_identity_t<T> identity, Op op) {
+    using namespace detail::platform;
+    return gpu::shift_scan(warp_group{}, gpu::scan_by_shuffles(warp_group{}, value, op), identity, op);
+  }
+
  private:
   WARPWEFT_DEVICE static detail::platform::vendor::lane_mask members() {
     return detail::platform::gpu::first_lanes(size());
@@ -147,22 +185,41 @@ class block_group {
   template <class T, class Op>
   WARPWEFT_DEVICE static T reduce(T value, Op op) {
     using namespace detail::platform;
-    constexpr std::size_t words = gpu::words_in<T>;
-    constexpr std::size_t most_warps = 32;
-    std::uint32_t* board = gpu::shared_scratch<most_warps * words>();
-    const auto place_of = [board](int lane) {
-      return board + static_cast<std::size_t>(lane / vendor::warp_width()) * words;
-    };
     value = warp_group::reduce(value, op);
     sync();
-    if (warp_group::rank() == 0) gpu::post(place_of(rank()), value);
+    if (warp_group::rank() == 0) gpu::post(warp_total<T>(rank()), value);
     sync();
-    T total = gpu::read(board, value);
+    T total = gpu::read(warp_total<T>(0), value);
     WARPWEFT_NO_UNROLL
     for (int lane = vendor::warp_width(); lane < size(); lane += vendor::warp_width()) {
-      total = static_cast<T>(op(total, gpu::read(place_of(lane), value)));
+      total = static_cast<T>(op(total, gpu::read(warp_total<T>(lane), value)));
     }
     return total;
+  }
+
+  template <class T, class Op>
+  WARPWEFT_DEVICE static T exclusive_scan(T value, std::type_identity_t<T> identity, Op op) {
+    using namespace detail::platform;
+    const T inclusive = gpu::scan_by_shuffles(warp_group{}, value, op);
+    sync();
+    if (warp_group::rank() == warp_group::size() - 1) gpu::post(warp_total<T>(rank()), inclusive);
+    sync();
+    T earlier_warps = identity;
+    WARPWEFT_NO_UNROLL
+    for (int lane = 0; lane < rank() - warp_group::rank(); lane += vendor::warp_width()) {
+      earlier_warps = static_cast<T>(op(earlier_warps, gpu::read(warp_total<T>(lane), value)));
+    }
+    return gpu::shift_scan(warp_group{}, inclusive, earlier_warps, op);
+  }
+
+ private:
+  /// The shared memory for the total of the warp that `lane` is in.
+  template <class T>
+  WARPWEFT_DEVICE WARPWEFT_INLINE static std::uint32_t* warp_total(int lane) {
+    using namespace detail::platform;
+    constexpr std::size_t words = gpu::words_in<T>;
+    constexpr std::size_t most_warps = 32;
+    return gpu::shared_scratch<most_warps * words>() + static_cast<std::size_t>(lane / vendor::warp_width()) * words;
   }
 };
 

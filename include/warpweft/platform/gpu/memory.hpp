@@ -302,6 +302,15 @@ inline void upload(const device& on, std::byte* device_address, const void* src,
   gpu::check(vendor::synchronize(copy_stream), "cannot copy to the GPU");
 }
 
+inline std::uint64_t download_word(const device& on, const std::uint64_t* from) {
+  const gpu::on_device here(on.index());
+  const vendor::stream copy_stream = gpu::deferred_frees.get().copy_stream(on.index());
+  std::uint64_t word = 0;
+  gpu::check(vendor::copy(copy_stream, &word, from, sizeof word), "cannot copy from the GPU");
+  gpu::check(vendor::synchronize(copy_stream), "cannot copy from the GPU");
+  return word;
+}
+
 inline void zero(const device& on, const segment& memory, std::size_t offset, std::size_t bytes) {
   memory.check_range(offset, bytes);
   if (bytes == 0) return;

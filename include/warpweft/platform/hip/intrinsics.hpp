@@ -175,6 +175,32 @@ WARPWEFT_INTRINSIC T compare_exchange(T* address, convert_to<T> expected, conver
   return hip::compare_exchange<vendor::memory_scope<S>>(vendor::global(address), expected, desired);
 }
 
+/// Replaces the word by `change(word)`, and returns the old value. PCIe carries only additions, exchanges and
+/// compare-exchanges, so the bitwise instructions are not atomic on the host's memory or a PCIe peer's.
+template <scope S, class T, class Change>
+WARPWEFT_INTRINSIC T fetch_changed(T* address, const Change& change) {
+  for (T old = load<S>(address);;) {
+    const T found = compare_exchange<S>(address, old, change(old));
+    if (found == old) return old;
+    old = found;
+  }
+}
+
+template <scope S, class T>
+WARPWEFT_INTRINSIC T fetch_and(T* address, convert_to<T> value) {
+  return fetch_changed<S>(address, [value](T old) { return old & value; });
+}
+
+template <scope S, class T>
+WARPWEFT_INTRINSIC T fetch_or(T* address, convert_to<T> value) {
+  return fetch_changed<S>(address, [value](T old) { return old | value; });
+}
+
+template <scope S, class T>
+WARPWEFT_INTRINSIC T fetch_xor(T* address, convert_to<T> value) {
+  return fetch_changed<S>(address, [value](T old) { return old ^ value; });
+}
+
 template <scope S>
 WARPWEFT_INTRINSIC void release() {
   if constexpr (S == scope::system) {

@@ -1,4 +1,4 @@
-// The steps of an all-to-all on the tree.
+// The steps of an all-to-all on the tree. A `gather` or a `scatter` is one in which most parts are empty.
 #pragma once
 
 #include <cstddef>
@@ -17,11 +17,12 @@ namespace warpweft::inline WARPWEFT_ABI::detail::collective {
 /// overwritten.
 class all_to_all_exchange : public exchange {
  public:
-  /// With `starts_with_barrier`, a tree of several levels first runs the pattern that every collective starts with: see
-  /// barrier.hpp.
-  WARPWEFT_DEVICE all_to_all_exchange(const std::byte* in, const partition& sent, std::byte* out,
-                                      const partition& received, bool starts_with_barrier)
-      : exchange(in, sent, out, received), in_barrier_(starts_with_barrier) {}
+  /// A tree of several levels first runs the pattern that every collective starts with: see barrier.hpp. Uneven parts
+  /// go without it, since the trade of counts has run it, or with known counts the deadlock detector stands in for it.
+  WARPWEFT_DEVICE all_to_all_exchange(exchange_kind kind, const std::byte* in, const partition& sent, std::byte* out,
+                                      const partition& received)
+      : exchange(kind, in, sent, out, received),
+        in_barrier_(kind == exchange_kind::equal || kind == exchange_kind::rooted) {}
 
   WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU bool advance() {
     tree_transport& transport = this_transport();
@@ -36,6 +37,9 @@ class all_to_all_exchange : public exchange {
       if (!next_turn(lag)) return false;
       const int count = size_ - first_ < max_group ? size_ - first_ : max_group;
       index_ = turn_ == turn::receive ? tick_ - lag : tick_;
+      // Known counts may disagree, and a second piece would then wait for an advertisement that never comes. So the
+      // first pieces, which show that, are received before it, and the second tick receives nothing.
+      if (kind_ == exchange_kind::known && turn_ == turn::receive && tick_ <= lag) index_ = tick_ == 0 ? 0 : longest_;
       // The first tick's sends are always described, since that finds the longest transfer.
       const bool owned = index_ < longest_ && (has_unconnected() || transport.owns(transport.stripe_of(index_)));
       if (turn_ == turn::send_cts && has_unconnected() && tick_ == 0) return transport.begin(step_kind::local, count);
@@ -53,7 +57,7 @@ class all_to_all_exchange : public exchange {
     const bool measures = turn_ == turn::send && tick_ == 0;
     if (measures) pieces_[index] = 0;
     WARPWEFT_NO_UNROLL
-    for (bool other_direction = measures && sent_.counts != nullptr;;
+    for (bool other_direction = measures && kind_ != exchange_kind::equal;;
          other_direction = false) {  // the other may be longer
       const piece next = find_piece(rank, (turn_ == turn::send || turn_ == turn::copy) != other_direction, index_);
       if (measures && pieces_[index] < next.pieces) pieces_[index] = next.pieces;

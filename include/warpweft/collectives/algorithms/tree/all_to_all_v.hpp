@@ -1,5 +1,6 @@
-// The all-to-all whose counts only the device knows. One block trades the counts and agrees that they fit; then any
-// number of blocks move the data.
+// The calls whose counts only the device knows. One block trades the counts and agrees that they fit; then any number
+// of blocks move the data. With known counts, that one block only checks them. An `all_gather_v` sends every rank the
+// same part.
 #pragma once
 
 #include <cstddef>
@@ -10,24 +11,17 @@
 
 namespace warpweft::inline WARPWEFT_ABI::detail::collective {
 
-struct all_to_all_v_parts {
-  const std::size_t* send_counts;
-  const std::size_t* send_offsets;  // null: packed
-  std::size_t* recv_counts;
-  const std::size_t* recv_offsets;  // null: packed
-};
-
 /// How many elements of `in` and of `out` the parts reach. Sums saturate.
-WARPWEFT_DEVICE WARPWEFT_NOINLINE_ON_GPU prefix_sum measure(const tree_transport& transport,
-                                                            const all_to_all_v_parts& parts, bool record) {
+WARPWEFT_DEVICE WARPWEFT_NOINLINE_ON_GPU prefix_sum measure(const tree_transport& transport, const uneven_parts& parts,
+                                                            bool record) {
   const auto extend = [](std::uint64_t end, const std::size_t* offsets, const std::size_t* counts, int rank) {
-    if (counts[rank] == 0) return end;
+    if (counts == nullptr || counts[rank] == 0) return end;
     const std::uint64_t start = offsets == nullptr ? end : offsets[rank];
     const std::uint64_t reach = start + lesser(counts[rank], ~start);
     return reach < end ? end : reach;
   };
   const unsigned shift = transport.plan().prefix_sum_shift;
-  prefix_sum ends{0, 0};
+  prefix_sum ends{parts.send_count, 0};
   WARPWEFT_NO_UNROLL
   for (int rank = 0; rank < transport.team().size; ++rank) {
     if (record && rank >> shift << shift == rank) transport.channel().prefix_sums[rank >> shift] = ends;
@@ -39,7 +33,7 @@ WARPWEFT_DEVICE WARPWEFT_NOINLINE_ON_GPU prefix_sum measure(const tree_transport
 
 /// Whether two parts that arrive would overlap. The caller chose the offsets before it knew the counts. Parts in rank
 /// order take one pass, and a part that is out of order is compared with each one before it.
-WARPWEFT_DEVICE inline bool parts_collide(const all_to_all_v_parts& parts, int ranks) {
+WARPWEFT_DEVICE inline bool parts_collide(const uneven_parts& parts, int ranks) {
   if (parts.recv_offsets == nullptr) return false;
   std::uint64_t reach = 0;
   WARPWEFT_NO_UNROLL
@@ -79,21 +73,24 @@ WARPWEFT_DEVICE WARPWEFT_COLD bool parts_overlap_table(const std::size_t* table,
 /// The ranks trade their counts, and then vote on whether the data fits. `asked.count` is the capacity.
 class count_trade {
  public:
-  WARPWEFT_DEVICE count_trade(const request& asked, const all_to_all_v_parts& parts, int ranks, bool recoverable)
-      : trade_(reinterpret_cast<const std::byte*>(parts.send_counts), partition::equal(sizeof(std::size_t), ranks),
-               reinterpret_cast<std::byte*>(parts.recv_counts), partition::equal(sizeof(std::size_t), ranks), true),
-        asked_(asked),
-        parts_(parts),
+  /// It lies in shared memory, from where it sends the one count of an `all_gather_v`.
+  WARPWEFT_DEVICE count_trade(const uneven_request& call, int ranks, bool recoverable)
+      : asked_(call.asked),
+        parts_(call.parts),
+        trade_(exchange_kind::equal,
+               reinterpret_cast<const std::byte*>(gathers() ? &parts_.send_count : parts_.send_counts),
+               gathers() ? partition::whole(sizeof(std::size_t)) : partition::equal(sizeof(std::size_t), ranks),
+               reinterpret_cast<std::byte*>(call.traded_counts), partition::equal(sizeof(std::size_t), ranks)),
         recoverable_(recoverable) {}
 
   WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU bool advance() {
     tree_transport& transport = this_transport();
     if (!voting_) {
-      if (trade_.advance()) return true;
+      if (!counts_are_known(asked_) && trade_.advance()) return true;
       if (transport.outcome() != status::ok || !transport.check(check_counts())) return false;
       voting_ = true;
     }
-    if (vote_.advance()) return true;
+    if (!counts_are_known(asked_) && vote_.advance()) return true;
     *transport.channel().refused = vote_.flag();
     if (vote_.flag() && transport.await_all_reads())
       transport.check(recoverable_ ? status::overflow : fail_on_overflow());
@@ -105,6 +102,8 @@ class count_trade {
   }
 
  private:
+  [[nodiscard]] WARPWEFT_DEVICE bool gathers() const { return asked_.what == operation::all_gather_v; }
+
   /// Checks the arguments that depend on the counts, and casts this rank's vote.
   WARPWEFT_DEVICE WARPWEFT_NOINLINE_ON_GPU status check_counts() {
     const team_handle& team = this_transport().team();
@@ -113,15 +112,12 @@ class count_trade {
     needed_ = ends.received;
     vote_ = barrier_steps(too_many);
     const std::uint64_t written = too_many ? 0 : ends.received;
-    const std::uint64_t most = ends.sent < written ? written : ends.sent;
-    fault found{};
-    if (!addressable(most, asked_.size)) {
-      found = refusal(problem::bad_count, most, asked_.size);
-    } else if ((asked_.in == nullptr && ends.sent != 0) || (asked_.out == nullptr && written != 0)) {
-      found = refusal(problem::null_pointer, most);
-    } else if (overlap(asked_.in, ends.sent * asked_.size, asked_.out, written * asked_.size) ||
-               overwrites_table(ends.sent, written, team.size)) {
-      found = refusal(problem::overlap, most * asked_.size);
+    fault found = find_uneven_fault(asked_, ends.sent, written);
+    if (found.code == status::ok && overwrites_table(ends.sent, written, team.size)) {
+      found = refusal(problem::overlap, (ends.sent < written ? written : ends.sent) * asked_.size);
+    }
+    if (found.code == status::ok && counts_are_known(asked_)) {
+      found = find_own_part_fault(parts_.send_counts[team.rank], parts_.recv_counts[team.rank]);
     }
     found.during = asked_.what;
     return found.code == status::ok ? status::ok : fail_with(access::handle(team.world), found);
@@ -137,7 +133,9 @@ class count_trade {
              parts_overlap_table(table, data, asked_.size, input ? parts_.send_offsets : parts_.recv_offsets,
                                  input ? parts_.send_counts : parts_.recv_counts, ranks);
     };
-    return overlaps(parts_.recv_counts, true) || overlaps(parts_.recv_counts, false) ||
+    // Known counts are only read, and the input of an `all_gather_v` was checked before its counts came.
+    const bool may_hit_input = !counts_are_known(asked_) && !gathers();
+    return (may_hit_input && overlaps(parts_.recv_counts, true)) || overlaps(parts_.recv_counts, false) ||
            overlaps(parts_.send_counts, false) || overlaps(parts_.send_offsets, false) ||
            overlaps(parts_.recv_offsets, false);
   }
@@ -147,11 +145,11 @@ class count_trade {
                      {status::overflow, asked_.what, problem::over_capacity, -1, 0, needed_, asked_.count});
   }
 
-  all_to_all_exchange trade_;
-  barrier_steps vote_;
   request asked_;
-  all_to_all_v_parts parts_;
+  uneven_parts parts_;
+  all_to_all_exchange trade_;
   std::uint64_t needed_ = 0;
+  barrier_steps vote_;
   bool recoverable_;
   bool voting_ = false;
 };
@@ -159,9 +157,12 @@ class count_trade {
 /// Moves the data, once the vote has allowed it.
 class part_trade : public all_to_all_exchange {
  public:
-  WARPWEFT_DEVICE part_trade(const request& asked, const all_to_all_v_parts& parts)
-      : all_to_all_exchange(asked.in, {asked.size, 0, 0, parts.send_counts, parts.send_offsets}, asked.out,
-                            {asked.size, 0, 0, parts.recv_counts, parts.recv_offsets}, false),
+  WARPWEFT_DEVICE part_trade(const request& asked, const uneven_parts& parts)
+      : all_to_all_exchange(counts_are_known(asked) ? exchange_kind::known : exchange_kind::traded, asked.in,
+                            parts.send_counts == nullptr
+                                ? partition::whole(parts.send_count * asked.size)
+                                : partition{asked.size, 0, parts.send_counts, parts.send_offsets},
+                            asked.out, {asked.size, 0, parts.recv_counts, parts.recv_offsets}),
         parts_(parts) {}
 
   WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU bool advance() {
@@ -169,28 +170,26 @@ class part_trade : public all_to_all_exchange {
     if (!measured_) {
       measured_ = true;
       const prefix_sum ends = measure(transport, parts_, false);
-      sent_.reach = ends.sent * sent_.unit;
+      if (sent_.counts != nullptr) sent_.reach = ends.sent * sent_.unit;
       received_.reach = ends.received * received_.unit;
     }
     return all_to_all_exchange::advance();
   }
 
  private:
-  all_to_all_v_parts parts_;
+  uneven_parts parts_;
   bool measured_ = false;
 };
 
-/// `asked.count` is the capacity.
 struct trade_counts_call {
-  request asked;
-  all_to_all_v_parts parts;
-  status* outcome;
+  uneven_request call;
   bool recoverable;  // an overflow is returned to the caller, and does not fail the world
 
   WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU status run(const team_handle& team, block_slice slice) const {
+    const request& asked = call.asked;
     const status state = run_on_tree<count_trade>(team, slice, asked.what, {asked.sign(asked.what, 0)}, no_reducer{},
-                                                  asked, parts, team.size, recoverable);
-    if (outcome != nullptr && this_block().rank() == 0) *outcome = state;
+                                                  call, team.size, recoverable);
+    if (call.outcome != nullptr && this_block().rank() == 0) *call.outcome = state;
     return state;
   }
 };
@@ -198,7 +197,7 @@ struct trade_counts_call {
 /// Follows `trade_counts_call`.
 struct trade_parts_call {
   request asked;
-  all_to_all_v_parts parts;
+  uneven_parts parts;
 
   WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU status run(const team_handle& team, block_slice slice) const {
     return run_on_tree<part_trade>(team, slice, asked.what, {asked.sign(asked.what, 0)}, no_reducer{}, asked, parts);

@@ -39,8 +39,24 @@ struct all_to_all_call {
   WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU status run(const team_handle& team, block_slice slice) const {
     const partition parts = partition::equal(asked.bytes(), team.size);
     const call_info called{asked.sign()};
-    return run_on_tree<all_to_all_exchange>(team, slice, asked.what, called, no_reducer{}, asked.in, parts, asked.out,
-                                            parts, true);
+    return run_on_tree<all_to_all_exchange>(team, slice, asked.what, called, no_reducer{}, exchange_kind::equal,
+                                            asked.in, parts, asked.out, parts);
+  }
+};
+
+/// `gather` and `scatter`. Each part goes straight between its rank and the root.
+struct rooted_call {
+  request asked;
+
+  WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU status run(const team_handle& team, block_slice slice) const {
+    const bool gathers = asked.what == operation::gather;
+    const std::uint64_t at_root = team.rank == asked.root ? asked.bytes() : 0;
+    const partition sent = gathers ? partition::whole(asked.bytes(), asked.root) : partition::equal(at_root, team.size);
+    const partition received =
+        gathers ? partition::equal(at_root, team.size) : partition::whole(asked.bytes(), asked.root);
+    const call_info called{asked.sign()};
+    return run_on_tree<all_to_all_exchange>(team, slice, asked.what, called, no_reducer{}, exchange_kind::rooted,
+                                            asked.in, sent, asked.out, received);
   }
 };
 
@@ -49,6 +65,7 @@ struct send_recv_call {
   request asked;
   int to;
   int from;
+  std::size_t recv_count;  // `asked.count`, unless the two directions differ in length
 
   WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU status run(const team_handle& team, block_slice slice) const {
     if (asked.in == asked.out && team.plan->levels > 1) {  // an element would leave and arrive on different blocks
@@ -57,7 +74,7 @@ struct send_recv_call {
     }
     const call_info called{asked.sign(operation::send, asked.count), to, from};
     const partition sent{.unit = asked.bytes(), .reach = to != nobody ? asked.bytes() : 0};
-    const partition received{.unit = asked.bytes(), .reach = from != nobody ? asked.bytes() : 0};
+    const partition received{.unit = recv_count * asked.size, .reach = from != nobody ? recv_count * asked.size : 0};
     return run_on_tree<send_recv_exchange>(team, slice, asked.what, called, no_reducer{}, asked.in, sent, asked.out,
                                            received);
   }

@@ -1,4 +1,4 @@
-// Moves bytes between pairs of ranks: the all-to-alls, and send and receive.
+// Moves bytes between pairs of ranks: the all-to-alls, `gather`, `scatter`, `all_gather_v`, and send and receive.
 //
 // Neighbours in the tree send at once. Unconnected peers take turns at a few shared inboxes, and wait for the
 // receiver's clear to send, which keeps the scratch bounded. As in pipeline.hpp, each block follows one order for the
@@ -13,21 +13,13 @@
 
 namespace warpweft::inline WARPWEFT_ABI::detail::collective {
 
-/// Where in a buffer each rank's part lies.
-struct partition {
-  std::uint64_t unit = 0;  // bytes in a part or, with `counts`, in an element
-  std::uint64_t stride = 0;
-  std::uint64_t reach = 0;  // bytes up to the end of the furthest part
-  const std::size_t* counts = nullptr;
-  const std::size_t* offsets = nullptr;  // null: packed
-
-  WARPWEFT_DEVICE static partition equal(std::uint64_t part, int ranks) {
-    return {.unit = part, .stride = part, .reach = part * static_cast<unsigned>(ranks)};
-  }
-
-  [[nodiscard]] WARPWEFT_DEVICE std::uint64_t bytes(int rank) const {
-    return counts == nullptr ? unit : counts[rank] * unit;
-  }
+/// It decides which empty parts are sent, and what signature a part has.
+enum class exchange_kind : std::uint8_t {
+  equal,   // an all-to-all of equal parts
+  pair,    // `send`, `recv` and `send_recv`
+  rooted,  // `gather` and `scatter`
+  traded,  // uneven parts, whose lengths the ranks have traded
+  known,   // uneven parts, whose lengths each end has from its caller
 };
 
 /// The level at which this rank is a neighbour of `rank`, or -1.
@@ -54,8 +46,19 @@ class exchange {
     bool due = false;  // it exists, and it is this block's
   };
 
-  WARPWEFT_DEVICE exchange(const std::byte* in, const partition& sent, std::byte* out, const partition& received)
-      : in_(in), out_(out), sent_(sent), received_(received) {}
+  /// The leader makes it in shared memory, after the transport.
+  WARPWEFT_DEVICE exchange(exchange_kind kind, const std::byte* in, const partition& sent, std::byte* out,
+                           const partition& received)
+      : in_(in),
+        out_(out),
+        sent_(sent),
+        received_(received),
+        kind_(kind),
+        in_place_(in == out && sent.reach == received.reach && sent.reach != 0) {
+    if (kind == exchange_kind::known || (is_pair() && sent.unit != received.unit)) {
+      this_transport().sign_each_part(sent_, received_);
+    }
+  }
 
   /// Finds the buffers' windows, and begins the steps that advertise the output to the neighbours. A part that is
   /// exchanged in place cannot be written directly: it would overwrite the one that has yet to leave.
@@ -64,7 +67,7 @@ class exchange {
     if (announced_ < 0) {
       announced_ = 0;
       in_window_ = window_of(transport, in_, sent_.reach).window;
-      if (is_long() && in_ != out_) direct_target_ = window_of(transport, out_, received_.reach);
+      if (is_long() && !in_place_) direct_target_ = window_of(transport, out_, received_.reach);
     }
     announcing_ = is_long() && announced_ < transport.plan().depth;
     return announcing_ && transport.begin(step_kind::local, transport.plan().level[announced_++].size);
@@ -101,17 +104,15 @@ class exchange {
 
     piece found{.index = index};
     std::uint64_t step = lesser(team.least_piece, slot);
-    // An empty message is still sent, to compare signatures. With counts, it is sent only if data comes the other way.
-    // It then returns the credits for that data, which the peer's next call would otherwise wait for.
-    const bool paired = parts.counts == nullptr || (!unconnected && (sending ? received_ : sent_).counts[rank] != 0);
-    found.pieces = bytes != 0 || paired ? 1 : 0;
+    found.pieces = bytes != 0 || (rank != me && sends_empty_part(rank, sending, unconnected)) ? 1 : 0;
     if (bytes > step) {
       const std::uint64_t even = whole_granules(bytes / channel.stripes);
       if (even > step) step = lesser(even, slot);
       found.pieces = divide_up(bytes, step);
     }
-    // A long send opens with an empty piece, which shows its signature to a receiver that would send no advertisement.
-    const std::uint64_t empty = bytes >= min_direct_write_bytes && is_pair() ? 1 : 0;
+    // A long part opens with an empty piece, which shows its signature to a receiver that would send no advertisement.
+    const std::uint64_t empty =
+        bytes >= min_direct_write_bytes && rank != me && (is_pair() || kind_ == exchange_kind::known) ? 1 : 0;
     found.pieces += empty;
     const auto pair = static_cast<unsigned>(me + rank - (me + rank < team.ranks ? 0 : team.ranks));
     const std::uint32_t stripe = transport.stripe_of(unconnected ? pair : index);
@@ -142,12 +143,12 @@ class exchange {
                      next.bytes);
     } else if (transport.kind() == step_kind::send) {
       transport.send(index, next.peer_edge,
-                     {in_ + next.offset, next.bytes, in_window_, in_ != out_, next.output_offset, next.index == 0});
+                     {in_ + next.offset, next.bytes, in_window_, !in_place_, next.output_offset, next.index == 0});
     } else if (transport.kind() == step_kind::receive) {
       transport.receive(index, next.peer_edge, out_ + next.offset, next.bytes);
       transport[index].renews_cts = next.peer_edge.is_unconnected() && next.index + slots_per_inbox < next.pieces;
     } else {
-      return send_cts(transport, next.peer_edge.peer, next.peer_edge.here,
+      return send_cts(transport, rank, next.peer_edge.here,
                       static_cast<std::uint32_t>(lesser(next.pieces, slots_per_inbox)),
                       received_.bytes(rank) >= min_direct_write_bytes ? direct_target_for(rank) : location{});
     }
@@ -157,18 +158,27 @@ class exchange {
   /// In place, the NIC may still be reading what the step overwrites.
   WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU bool begin_receiving(int count) const {
     tree_transport& transport = this_transport();
-    return (in_ != out_ || transport.await_nic_reads()) && transport.begin(step_kind::receive, count);
+    return (!in_place_ || transport.await_nic_reads()) && transport.begin(step_kind::receive, count);
   }
 
   const std::byte* in_;
   std::byte* out_;
   partition sent_;
   partition received_;
+  exchange_kind kind_;
+  bool in_place_;            // each part arrives where one leaves
   bool announcing_ = false;  // in this step
 
  private:
-  [[nodiscard]] WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU static bool is_pair() {
-    return this_transport().called().agreed.what() == operation::send;
+  [[nodiscard]] WARPWEFT_DEVICE bool is_pair() const { return kind_ == exchange_kind::pair; }
+
+  /// An empty message is still sent, to compare signatures. A rooted call compares them only among neighbours. Ranks
+  /// that have traded counts have compared them already, and send one only if data comes the other way. It then returns
+  /// the credits for that data, which the peer's next call would otherwise wait for.
+  [[nodiscard]] WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU bool sends_empty_part(int rank, bool sending,
+                                                                             bool unconnected) const {
+    if (kind_ == exchange_kind::traded) return !unconnected && (sending ? received_ : sent_).bytes(rank) != 0;
+    return kind_ != exchange_kind::rooted || !unconnected;
   }
 
   [[nodiscard]] WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU location direct_target_for(int rank) const {
@@ -178,7 +188,7 @@ class exchange {
 
   [[nodiscard]] WARPWEFT_DEVICE WARPWEFT_NOINLINE_ON_GPU std::uint64_t start_of(int rank, bool sending) const {
     const partition& parts = sending ? sent_ : received_;
-    if (parts.counts == nullptr) return parts.stride * static_cast<unsigned>(rank);
+    if (parts.counts == nullptr) return parts.side_by_side ? parts.unit * static_cast<unsigned>(rank) : 0;
     if (parts.offsets != nullptr) return parts.offsets[rank] * parts.unit;
     const unsigned shift = this_transport().plan().prefix_sum_shift;
     const prefix_sum& known = this_transport().channel().prefix_sums[rank >> shift];

@@ -14,7 +14,7 @@ class send_recv_exchange : public exchange {
  public:
   WARPWEFT_DEVICE send_recv_exchange(const std::byte* in, const partition& sent, std::byte* out,
                                      const partition& received)
-      : exchange(in, sent, out, received) {}
+      : exchange(exchange_kind::pair, in, sent, out, received) {}
 
   WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU bool advance() {
     tree_transport& transport = this_transport();
@@ -30,7 +30,7 @@ class send_recv_exchange : public exchange {
     }
     if (!leaving_.due && !arriving_.due) return false;
     bool sends = leaving_.due;
-    if (sends && arriving_.due && (in_ != out_ || arriving_.offset + arriving_.bytes <= leaving_.offset)) {
+    if (sends && arriving_.due && (!in_place_ || arriving_.offset + arriving_.bytes <= leaving_.offset)) {
       sends = await_either();
     }
     if (transport.outcome() != status::ok) return false;
