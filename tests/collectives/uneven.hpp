@@ -268,7 +268,7 @@ WW_SCENARIO("an uneven call's bad argument is named", "[failure]", .ranks = {2})
           [](uneven_call& c, int) { suite::copy_bytes(c.recv_counts, std::vector<std::size_t>{9, 9}.data(), 16); },
           mismatch, {"sends itself 20 elements, but expects 9"});
   refused(known, [](uneven_call& c, int rank) { c.what = rank == 0 ? known : gathers; }, mismatch,
-          {"all_gather_v(type uint32)", "all_to_all_v(type uint32, known_counts)"});
+          {"all_gather_v(type uint32)", "all_to_all_v(type uint32, known_counts"});
   refused(operation::send_recv, [](uneven_call& c, int) { --c.room; }, mismatch, {"send_recv", "sends itself 20"});
   refused(operation::send_recv,
           [](uneven_call& c, int rank) {

@@ -46,15 +46,14 @@ constexpr bool has_root(operation what) {
          what == operation::scatter;
 }
 
-/// Such as "reduce(count 5, type float32, op sum, root 1)".
-[[gnu::cold]] inline std::string describe_call(const call_info& call) {
+/// Such as "reduce(count 5, type float32, op sum, root 1)". Where counts differ by rank, only a signature `of_one_part`
+/// has one.
+[[gnu::cold]] inline std::string describe_call(const call_info& call, bool of_one_part = false) {
   const signature& of = call.agreed;
   std::string words = name_of(call);
   if (of.size() == 0 || of.what() == operation::barrier) return words;
-  // Where counts differ by rank, a call has one only if it is about the part for one peer.
   const bool uneven = of.what() == operation::all_to_all_v || of.what() == operation::all_gather_v;
-  words +=
-      uneven && call.to == nobody && call.from == nobody ? "(" : text("(count %" PRIu64 ", ", of.bytes / of.size());
+  words += uneven && !of_one_part ? "(" : text("(count %" PRIu64 ", ", of.bytes / of.size());
   words += of.kind() == number_kind::opaque ? text("type of %" PRIu64 " bytes", of.size())
                                             : text("type %s%" PRIu64, name_of(of.kind()), of.size() * 8);
   if (of.op() != operator_kind::none) words += text(", op %s", name_of(of.op()));
@@ -68,8 +67,10 @@ constexpr bool has_root(operation what) {
 /// `rank` and `peer` are ranks of the world, not of the team.
 [[gnu::cold]] inline std::string describe_mismatch(int rank, const call_info& mine, int peer, const call_info& theirs) {
   const bool renamed = mine.agreed.names() != theirs.agreed.names() && describe_call(mine) == describe_call(theirs);
-  return text("mismatch: rank %d called %s, but rank %d called %s%s", rank, describe_call(mine).c_str(), peer,
-              describe_call(theirs).c_str(), renamed ? " with a structure or a functor of another name" : "");
+  const bool of_one_part = mine.agreed.form == theirs.agreed.form;
+  return text("mismatch: rank %d called %s, but rank %d called %s%s", rank, describe_call(mine, of_one_part).c_str(),
+              peer, describe_call(theirs, of_one_part).c_str(),
+              renamed ? " with a structure or a functor of another name" : "");
 }
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::collective

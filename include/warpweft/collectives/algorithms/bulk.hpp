@@ -49,7 +49,7 @@ WARPWEFT_DEVICE WARPWEFT_NOINLINE_ON_GPU piece_mover copy_stage(piece_mover move
   const call_state& call = this_call();
   const bulk_state& state = this_bulk_state();
   const stage_route& route = state.stages[stage];
-  const bool fans_out = stage == own_stage && !is_pairwise(state.asked.what);
+  const bool fans_out = stage == own_stage && !state.schedule.pairwise;
   for_each_piece(round, [&](const piece_offsets& piece, const auto& bytes_for) WARPWEFT_INLINE_LAMBDA {
     WARPWEFT_NO_UNROLL
     for (int turn = 0; turn < (fans_out ? 1 : call.ranks); ++turn) {  // each rank starts with a different peer

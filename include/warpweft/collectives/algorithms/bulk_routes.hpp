@@ -104,6 +104,7 @@ struct stage_schedule {
   int last;
   bool staged;      // a stage reads what an earlier one wrote, so they run a piece at a time with a barrier in between
   bool in_windows;  // some rank's buffer is used in place, so the call ends with a barrier
+  bool pairwise;    // see `is_pairwise`
 };
 
 class bulk_router {
@@ -132,10 +133,10 @@ class bulk_router {
       in_windows = in_windows || windows_.in[rank] != nullptr || windows_.out[rank] != nullptr;
     }
     if (is_pairwise(asked_.what)) {
-      return {scatter_stage, plain_out ? own_stage : scatter_stage, plain_in && plain_out, in_windows};
+      return {scatter_stage, plain_out ? own_stage : scatter_stage, plain_in && plain_out, in_windows, true};
     }
     return {plain_in ? scatter_stage : own_stage, plain_out ? gather_stage : own_stage, plain_in || plain_out,
-            in_windows};
+            in_windows, false};
   }
 
   /// Fills in `peer`'s entry of each stage.

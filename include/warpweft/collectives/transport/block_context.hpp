@@ -203,13 +203,8 @@ class block_context {
       return status::ok;
     }
     call_info mine{expected, called_.to, called_.from};
-    call_info theirs{head.agreed};
-    if (expected.what() == operation::all_to_all_v && head.agreed.form == expected.form) {  // name the part
-      const bool sends = way == direction::outgoing;
-      mine = {expected, sends ? peer_edge.rank : nobody, sends ? nobody : peer_edge.rank};
-      theirs = {head.agreed, sends ? nobody : team_.rank, sends ? team_.rank : nobody};
-    }
-    return fail_on_mismatch(world(), mine, peer_edge.peer, theirs);
+    if (signed_sent_ != nullptr) (way == direction::outgoing ? mine.to : mine.from) = peer_edge.rank;  // names the part
+    return fail_on_mismatch(world(), mine, peer_edge.peer, {head.agreed});
   }
 
   /// Reads into the scratch at `offset`, from a window of the peer that may not be mapped.

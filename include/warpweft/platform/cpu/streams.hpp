@@ -80,7 +80,10 @@ inline void synchronize_stream(native_stream native) {
 
 /// False for ordinary memory under guarded memory, where a kernel would only see a copy of it.
 inline bool lanes_reach(native_stream native, const void* data) {
-  return data == nullptr || !cpu::queue_of(native).settings().cpu_guarded || segment::find_around(data) != nullptr;
+  if (data == nullptr || !cpu::queue_of(native).settings().cpu_guarded || segment::find_around(data)) return true;
+  // An empty buffer, which is all that a rank needs if its counts on the device are 0.
+  return segment::find([data](const segment::description& facts) { return facts.device_data == data; }, false) !=
+         nullptr;
 }
 
 inline void enqueue_copy(native_stream native, void* dst, const void* src, std::size_t bytes) {
