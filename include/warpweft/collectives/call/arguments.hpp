@@ -125,7 +125,7 @@ WARPWEFT_HOST_DEVICE WARPWEFT_INLINE fault find_counts_fault(const team_handle& 
   }
   const std::uint64_t bytes = ranks * sizeof(std::size_t);
   const auto is_overwritten = [&](const void* input, std::uint64_t length) WARPWEFT_INLINE_LAMBDA {
-    return input != nullptr && call.traded_counts != nullptr && overlap(input, length, call.traded_counts, bytes);
+    return input != nullptr && !counts_are_known(call.asked) && overlap(input, length, parts.recv_counts, bytes);
   };
   if (is_overwritten(parts.send_counts, bytes) || is_overwritten(parts.send_offsets, bytes) ||
       is_overwritten(parts.recv_offsets, bytes) || is_overwritten(call.asked.in, parts.send_count * call.asked.size)) {

@@ -19,7 +19,7 @@ namespace detail::collective {
 struct uneven_parts {
   const std::size_t* send_counts = nullptr;   // null: every rank gets the same `send_count` elements
   const std::size_t* send_offsets = nullptr;  // null: packed
-  const std::size_t* recv_counts = nullptr;
+  std::size_t* recv_counts = nullptr;  // only read, if the counts are known
   const std::size_t* recv_offsets = nullptr;  // null: packed
   std::size_t send_count = 0;
 };
@@ -27,7 +27,6 @@ struct uneven_parts {
 struct uneven_request {
   request asked;  // its count is the capacity of the output
   uneven_parts parts;
-  std::size_t* traded_counts = nullptr;  // `parts.recv_counts` if the call writes them, and null if they are known
   status* outcome = nullptr;
 };
 
@@ -41,25 +40,21 @@ WARPWEFT_HOST_DEVICE uneven_request all_to_all_v_request(const T* in, const std:
                                                          std::size_t* recv_counts, const std::size_t* recv_offsets,
                                                          status* outcome) {
   return {make_request(operation::all_to_all_v, in, out, capacity),
-          {send_counts, send_offsets, recv_counts, recv_offsets},
-          recv_counts,
-          outcome};
+          {send_counts, send_offsets, recv_counts, recv_offsets}, outcome};
 }
 
 template <class T>
 WARPWEFT_HOST_DEVICE uneven_request all_to_all_v_request(const T* in, const std::size_t* send_counts, T* out,
                                                          known_counts known) {
   return {make_request(operation::all_to_all_v, in, out, SIZE_MAX, signature::counts_known),
-          {.send_counts = send_counts, .recv_counts = known.recv_counts}};
+          {.send_counts = send_counts, .recv_counts = const_cast<std::size_t*>(known.recv_counts)}};
 }
 
 template <class T>
 WARPWEFT_HOST_DEVICE uneven_request all_gather_v_request(const T* in, std::size_t count, T* out, std::size_t capacity,
                                                          std::size_t* recv_counts, status* outcome) {
   return {make_request(operation::all_gather_v, in, out, capacity),
-          {.recv_counts = recv_counts, .send_count = count},
-          recv_counts,
-          outcome};
+          {.recv_counts = recv_counts, .send_count = count}, outcome};
 }
 
 }  // namespace detail::collective

@@ -80,7 +80,7 @@ class count_trade {
         trade_(exchange_kind::equal,
                reinterpret_cast<const std::byte*>(gathers() ? &parts_.send_count : parts_.send_counts),
                gathers() ? partition::whole(sizeof(std::size_t)) : partition::equal(sizeof(std::size_t), ranks),
-               reinterpret_cast<std::byte*>(call.traded_counts), partition::equal(sizeof(std::size_t), ranks)),
+               reinterpret_cast<std::byte*>(parts_.recv_counts), partition::equal(sizeof(std::size_t), ranks)),
         recoverable_(recoverable) {}
 
   WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU bool advance() {
