@@ -57,11 +57,7 @@ class control_thread {
     if (self.size == 1) return;
     wakeup_ = file_descriptor(::eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
     if (!wakeup_) throw_system_error(errno, "cannot make an eventfd");
-    try {
-      thread_ = thread("job", [this] { event_loop(); });
-    } catch (const std::system_error& refusal) {
-      throw_system_error(refusal.code().value(), "cannot start the control thread (ulimit -u)");
-    }
+    thread_ = thread("job", [this] { event_loop(); });
   }
 
   control_thread(const control_thread&) = delete;

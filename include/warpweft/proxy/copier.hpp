@@ -16,11 +16,11 @@
 #include <mutex>
 #include <span>
 #include <string>
-#include <system_error>
 #include <utility>
 #include <vector>
 
 #include <warpweft/platform/copy_request.hpp>
+#include <warpweft/proxy/buffer_arena.hpp>
 #include <warpweft/util/system.hpp>
 #include <warpweft/util/text.hpp>
 #include <warpweft/util/thread.hpp>
@@ -49,12 +49,7 @@ class copier {
   [[gnu::cold]] void start(std::byte* pinned, runner run) {
     pinned_ = pinned;
     run_ = std::move(run);
-    try {
-      thread_ = thread("copy", [this] { serve(); });
-    } catch (const std::system_error& refusal) {
-      throw_error(status::out_of_resources, "cannot start the copy thread (%s); raise ulimit -u and ulimit -v",
-                  refusal.what());
-    }
+    thread_ = thread("copy", [this] { serve(); });
     started_.store(true, std::memory_order_release);  // pairs with `has_started`
   }
 
@@ -67,9 +62,10 @@ class copier {
     const std::scoped_lock lock(mutex_);
     if (ring_begin_ == ring_end_) ring_begin_ = ring_end_ = 0;  // so that it stays in the cache
     const std::uint64_t before_wrap = ring_bytes - ring_end_ % ring_bytes;
-    const std::uint64_t first = ring_end_ + (footprint(bytes) > before_wrap ? before_wrap : 0);
-    if (first + footprint(bytes) - ring_begin_ > ring_bytes) return 0;
-    const std::uint64_t taken = first + footprint(bytes) - ring_end_;
+    const std::size_t room = buffer_arena::footprint(bytes);
+    const std::uint64_t first = ring_end_ + (room > before_wrap ? before_wrap : 0);
+    if (first + room - ring_begin_ > ring_bytes) return 0;
+    const std::uint64_t taken = first + room - ring_end_;
     ring_end_ += taken;
     std::byte* staged = pinned_ + batch_bytes + first % ring_bytes;
     std::memcpy(staged, from, bytes);
@@ -135,8 +131,6 @@ class copier {
     std::uint64_t ring_share;  // with what it skipped at the ring's end
   };
 
-  static constexpr std::size_t footprint(std::size_t bytes) { return (bytes + 63) / 64 * 64; }
-
   void serve() {
     std::vector<queued_copy> taken;
     std::vector<platform::copy_request> batch;
@@ -171,9 +165,10 @@ class copier {
     batch.clear();
     std::size_t used = 0;
     for (const queued_copy& each : waiting) {
-      if (batch.size() == longest_batch || used + footprint(each.what.bytes) > batch_bytes) break;
+      const std::size_t room = buffer_arena::footprint(each.what.bytes);
+      if (batch.size() == longest_batch || used + room > batch_bytes) break;
       batch.push_back({each.is_download ? pinned_ + used : each.what.to, each.what.from, each.what.bytes});
-      used += footprint(each.what.bytes);
+      used += room;
     }
     run_(batch);
     for (std::size_t i = 0; i < batch.size(); ++i) {

@@ -11,7 +11,6 @@
 #include <cstdint>
 #include <functional>
 #include <mutex>
-#include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -49,16 +48,11 @@ class driver {
 
   /// Starts a thread that calls libfabric, and that `stop_all` waits for.
   [[gnu::cold]] static thread start_thread(const char* role, const std::function<void()>& body) {
-    try {
-      return {role, [body] {
-                ++running;
-                body();
-                --running;
-              }};
-    } catch (const std::system_error& refusal) {
-      throw_error(status::out_of_resources, "cannot start the proxy's thread (%s); raise ulimit -u and ulimit -v",
-                  refusal.what());
-    }
+    return {role, [body] {
+              ++running;
+              body();
+              --running;
+            }};
   }
 
   void stop() {

@@ -86,23 +86,17 @@ class outbox {
 
   /// Like `append`, and copies `item.operand` bytes of `data` after the record.
   bool append_bytes(link& to, const wire::record& item, const std::byte* data) {
-    const std::size_t tail = wire::padded(item.operand);
-    std::byte* at = append(to, item, tail);
-    if (at == nullptr) return false;
-    if (tail == 0) return true;
-    wire::write(at + tail - sizeof(std::uint64_t), std::uint64_t{0});  // so that the padding leaks nothing
-    std::memcpy(at, data, item.operand);
-    return true;
+    std::byte* at = append_padded(to, item);
+    if (at != nullptr && item.operand != 0) std::memcpy(at, data, item.operand);
+    return at != nullptr;
   }
 
   /// Like `append_bytes`, where either rank's memory may need its copier. The kind of record says whether the peer's
   /// does. If this rank's does, `data` is in use until the copier's latest copy has ended.
   [[gnu::noinline]] bool append_copied(link& to, const wire::record& item, const std::byte* data, bool from_device) {
     if (from_device && item.operand != 0) {
-      const std::size_t tail = wire::padded(item.operand);
-      std::byte* at = append(to, item, tail);
+      std::byte* at = append_padded(to, item);
       if (at == nullptr) return false;
-      wire::write(at + tail - sizeof(std::uint64_t), std::uint64_t{0});  // so that the padding leaks nothing
       context_->copies.download(at, data, item.operand);
       to.frame.mark_unfilled();
     } else if (!append_bytes(to, item, data)) {
@@ -255,6 +249,14 @@ class outbox {
   static bool has_more_to_send(const link& to) {
     return !to.connection.is_broken() &&
            (to.frame.is_open() || to.frame.wants_ack() || to.acks.is_queued() || !to.answers.empty());
+  }
+
+  /// Like `append`, with room for `item.operand` bytes. The padding after them is zero, so that it leaks nothing.
+  std::byte* append_padded(link& to, const wire::record& item) {
+    const std::size_t tail = wire::padded(item.operand);
+    std::byte* at = append(to, item, tail);
+    if (at != nullptr && tail != 0) wire::write(at + tail - sizeof(std::uint64_t), std::uint64_t{0});
+    return at;
   }
 
   bool post_write(link& to, const fabric::endpoint::transfer& what, std::uint32_t slot) {

@@ -21,7 +21,7 @@ class thread {
  public:
   thread() = default;
 
-  /// Its name is "warpweft:" and up to six letters of `role`. Throws `std::system_error` if a limit is hit.
+  /// Its name is "warpweft:" and up to six letters of `role`. Throws `out_of_resources` if a limit is hit.
   [[gnu::cold]] thread(const char* role, std::function<void()> body)
       : start_(std::make_unique<start>(start{text("warpweft:%.6s", role), std::move(body), {}})) {
     constexpr std::size_t largest_stack = std::size_t{64} << 20U;
@@ -39,7 +39,10 @@ class thread {
     const int number = ::pthread_create(&start_->handle, &attributes, run, start_.get());
     ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
     ::pthread_attr_destroy(&attributes);
-    if (number != 0) throw std::system_error(number, std::generic_category());
+    if (number == 0) return;
+    throw_error(status::out_of_resources,
+                "cannot start the %s thread (%s); raise the limit on threads (ulimit -u) or on memory (ulimit -v)", role,
+                std::generic_category().message(number).c_str());
   }
 
   thread(thread&&) noexcept = default;

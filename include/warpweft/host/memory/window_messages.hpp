@@ -40,12 +40,7 @@ class window_message_thread {
   /// little later.
   [[gnu::cold]] window_message_thread(job& control, std::function<bool(const std::vector<window_message>&)> serve)
       : control_(control), serve_(std::move(serve)) {
-    try {
-      thread_ = thread("memory", [this] { run(); });
-    } catch (const std::system_error& refusal) {
-      throw_error(status::out_of_resources, "cannot start a thread (%s); raise ulimit -u and ulimit -v",
-                  refusal.what());
-    }
+    thread_ = thread("memory", [this] { run(); });
     control_.on_window_message([this](int from, std::string_view bytes) {
       window_message message{};
       if (!control::take(bytes, message)) return;

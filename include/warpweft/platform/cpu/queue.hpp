@@ -14,7 +14,6 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <system_error>
 #include <thread>
 #include <type_traits>
 #include <utility>
@@ -34,12 +33,7 @@ class queue {
   /// Without `settings`, each launch takes those of the thread that makes it.
   queue(const std::optional<device_settings>& settings, queue_directory& directory)
       : settings_(settings), directory_(&directory) {
-    try {
-      worker_ = thread("stream", [this] { serve(); });
-    } catch (const std::system_error& refusal) {
-      throw_error(status::out_of_resources, "stream: cannot start a thread (%s); raise ulimit -u and ulimit -v",
-                  refusal.what());
-    }
+    worker_ = thread("stream", [this] { serve(); });
   }
   queue(const queue&) = delete;
   queue(queue&&) = delete;

@@ -11,7 +11,6 @@
 #include <exception>
 #include <memory>
 #include <mutex>
-#include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -95,7 +94,7 @@ class recording {
         });
       }
       all_started = true;
-    } catch (const std::system_error&) {
+    } catch (const error&) {
       all_started = false;
     }
     started = 1;

@@ -14,7 +14,6 @@
 #include <mutex>
 #include <optional>
 #include <string>
-#include <system_error>
 #include <vector>
 
 #include <warpweft/platform/cpu/fault_names.hpp>
@@ -218,11 +217,11 @@ class thread_pool {
     try {
       member.thread =
           thread("lane", [this, &member, number = static_cast<int>(workers_.size())] { serve(member, number); });
-    } catch (const std::system_error& refusal) {
+    } catch (const error& refusal) {
       workers_.pop_back();
       throw_error(status::out_of_resources,
-                  "launch: the grid needs %d threads at once and only %zu could start (%s); use fewer threads per "
-                  "block, or raise ulimit -u and ulimit -v",
+                  "launch: the grid needs %d threads at once and only %zu could start: %s, or use fewer threads "
+                  "per block",
                   needed, workers_.size() + 1, refusal.what());
     }
   }
