@@ -33,6 +33,10 @@ class copier {
   static constexpr std::size_t longest_copy = 64 << 10;
   static constexpr std::size_t pinned_bytes = 4 << 20;
 
+  /// Names the allocation of device memory that a copy touches, or is null. Copies that continue each other within one
+  /// become a single call to the runtime, which would refuse a copy across two.
+  using allocation = const void*;
+
   /// Returns once the copies have ended, even if it throws.
   using runner = std::function<void(std::span<const platform::copy_request>)>;
 
@@ -58,7 +62,7 @@ class copier {
 
   /// Queues a copy to device memory, and returns its ticket. `from` is free on return. 0 means that the pinned memory
   /// is full, and that the caller must try again later. The copy may wait for `submit`.
-  std::uint64_t upload(std::byte* to, const std::byte* from, std::size_t bytes) {
+  std::uint64_t upload(std::byte* to, const std::byte* from, std::size_t bytes, allocation within) {
     const std::scoped_lock lock(mutex_);
     if (ring_begin_ == ring_end_) ring_begin_ = ring_end_ = 0;  // so that it stays in the cache
     const std::uint64_t before_wrap = ring_bytes - ring_end_ % ring_bytes;
@@ -69,7 +73,7 @@ class copier {
     ring_end_ += taken;
     std::byte* staged = pinned_ + batch_bytes + first % ring_bytes;
     std::memcpy(staged, from, bytes);
-    queue_.push_back({{to, staged, bytes}, false, taken});
+    queue_.push_back({{to, staged, bytes}, within, false, taken});
     return ++queued_;
   }
 
@@ -77,9 +81,9 @@ class copier {
   void submit() { has_work_.notify_one(); }
 
   /// Queues a copy from device memory to any host memory, and returns its ticket.
-  std::uint64_t download(std::byte* to, const std::byte* from, std::size_t bytes) {
+  std::uint64_t download(std::byte* to, const std::byte* from, std::size_t bytes, allocation within) {
     std::unique_lock lock(mutex_);
-    queue_.push_back({{to, from, bytes}, true, 0});
+    queue_.push_back({{to, from, bytes}, within, true, 0});
     const std::uint64_t ticket = ++queued_;
     lock.unlock();
     submit();
@@ -127,9 +131,15 @@ class copier {
 
   struct queued_copy {
     platform::copy_request what;
+    allocation within;
     bool is_download;
     std::uint64_t ring_share;  // with what it skipped at the ring's end
   };
+
+  /// A single value stays a copy of its own, since a kernel may be polling it and must never see half.
+  static bool continues(const platform::copy_request& last, const platform::copy_request& next) {
+    return next.to == last.to + last.bytes && next.from == last.from + last.bytes && next.bytes > sizeof(std::uint64_t);
+  }
 
   void serve() {
     std::vector<queued_copy> taken;
@@ -163,18 +173,27 @@ class copier {
   /// Makes the first few of `waiting`, and returns how many. 0 means that they failed.
   std::size_t run_batch(std::span<const queued_copy> waiting, std::vector<platform::copy_request>& batch) try {
     batch.clear();
-    std::size_t used = 0;
-    for (const queued_copy& each : waiting) {
-      const std::size_t room = buffer_arena::footprint(each.what.bytes);
-      if (batch.size() == longest_batch || used + room > batch_bytes) break;
-      batch.push_back({each.is_download ? pinned_ + used : each.what.to, each.what.from, each.what.bytes});
-      used += room;
+    std::size_t count = 0;
+    for (std::size_t used = 0; count < waiting.size() && batch.size() < longest_batch; ++count) {
+      const queued_copy& each = waiting[count];
+      const platform::copy_request next{each.is_download ? pinned_ + used : each.what.to, each.what.from,
+                                        each.what.bytes};
+      used += buffer_arena::footprint(next.bytes);
+      if (used > batch_bytes) break;
+      if (count != 0 && each.within != nullptr && each.within == waiting[count - 1].within &&
+          continues(batch.back(), next)) {
+        batch.back().bytes += next.bytes;
+      } else {
+        batch.push_back(next);
+      }
     }
     run_(batch);
-    for (std::size_t i = 0; i < batch.size(); ++i) {
-      if (waiting[i].is_download) std::memcpy(waiting[i].what.to, batch[i].to, batch[i].bytes);
+    const std::byte* staged = pinned_;
+    for (const queued_copy& each : waiting.first(count)) {
+      if (each.is_download) std::memcpy(each.what.to, staged, each.what.bytes);
+      staged += buffer_arena::footprint(each.what.bytes);
     }
-    return batch.size();
+    return count;
   } catch (const std::exception& failure) {
     fail_(status::system, failure.what());
     return 0;

@@ -117,7 +117,7 @@ class inbox {
         break;
       }
     }
-    uploads_.submit();
+    uploads_.submit_if_due();
     return ended;
   }
 
@@ -219,6 +219,7 @@ class inbox {
       uploads_.add(on, frame, to, copy);
     } else {
       copy.assign(frame.begin(), frame.end());
+      uploads_.hurry();  // it may be a signal, or a quiet's request, behind frames that need copies
     }
     on.in.hold(sequence, needs, std::move(copy));
     return nullptr;

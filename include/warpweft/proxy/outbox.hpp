@@ -92,12 +92,14 @@ class outbox {
   }
 
   /// Like `append_bytes`, where either rank's memory may need its copier. The kind of record says whether the peer's
-  /// does. If this rank's does, `data` is in use until the copier's latest copy has ended.
-  [[gnu::noinline]] bool append_copied(link& to, const wire::record& item, const std::byte* data, bool from_device) {
-    if (from_device && item.operand != 0) {
+  /// does. If this rank's does, `from_device` is the window of `data`, which is in use until the copier's latest copy
+  /// has ended. Otherwise it is null.
+  [[gnu::noinline]] bool append_copied(link& to, const wire::record& item, const std::byte* data,
+                                       const window_route* from_device) {
+    if (from_device != nullptr && item.operand != 0) {
       std::byte* at = append_padded(to, item);
       if (at == nullptr) return false;
-      context_->copies.download(at, data, item.operand);
+      context_->copies.download(at, data, item.operand, from_device);
       to.frame.mark_unfilled();
     } else if (!append_bytes(to, item, data)) {
       return false;
@@ -385,7 +387,7 @@ class outbox {
     const std::byte* data = reinterpret_cast<const std::byte*>(&owed.old_value);
     std::uint64_t bytes = sizeof owed.old_value;
     wire::kind reply = wire::kind::reply;
-    bool from_device = false;
+    const window_route* from_device = nullptr;
     if (asked.what() == wire::kind::get) {
       const window_route* window = context_->windows[asked.window()];
       if (window == nullptr || !window->holds(asked.offset(), asked.operand)) return true;  // released meanwhile
@@ -398,7 +400,7 @@ class outbox {
       }
       data = window->data + asked.offset();
       bytes = asked.operand;
-      from_device = window->how.copied();
+      if (window->how.copied()) from_device = window;
     }
     const std::uint64_t cookie = low_bits(owed.details.cookie, offset_bits);
     if (!append_copied(to, wire::record::make(reply, 0, 0, cookie, bytes), data, from_device)) return false;

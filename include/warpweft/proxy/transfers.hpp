@@ -148,6 +148,10 @@ class transfers {
   }
 
  private:
+  /// TCP hands its device whole segments of under 64 KiB in all, which is 62,636 bytes with an MTU of 9000. A frame
+  /// that is just over that takes a second packet through the kernel.
+  static constexpr std::uint64_t longest_copied_piece = 61 << 10;
+
   [[nodiscard]] bool by_rma(const resolved_descriptor& work, const window_route& local) const {
     return work.part.how().registered() && local.how.registered() && context_->plan.write;
   }
@@ -201,10 +205,11 @@ class transfers {
     const bool puts = work.item.what() == command::put;
     if (puts && remote.copied() && !past_fence(work.to)) return false;
     const auto path = local.how.copied() ? wire::return_path::in_copied_reply : wire::return_path::in_reply;
+    const std::uint64_t most = std::min<std::uint64_t>(context_->longest_copy(), longest_copied_piece);
     while (done_ < work.item.bytes()) {
-      const std::uint64_t piece = std::min<std::uint64_t>(work.item.bytes() - done_, context_->longest_copy());
+      const std::uint64_t piece = std::min(work.item.bytes() - done_, most);
       std::byte* data = local.data + work.item.local_offset() + done_;
-      if (!(puts ? put_by_copiers(work, data, piece, local.how.copied())
+      if (!(puts ? put_by_copiers(work, data, piece, local.how.copied() ? &local : nullptr)
                  : request(work, get_record(work, path, piece), {}, data, piece, local.how.copied()))) {
         return false;
       }
@@ -214,11 +219,12 @@ class transfers {
     return true;
   }
 
-  bool put_by_copiers(const resolved_descriptor& work, const std::byte* data, std::uint64_t piece, bool from_device) {
-    if (from_device && in_flight_.is_full()) return false;
+  bool put_by_copiers(const resolved_descriptor& work, const std::byte* data, std::uint64_t piece,
+                      const window_route* from_device) {
+    if (from_device != nullptr && in_flight_.is_full()) return false;
     const wire::kind what = work.part.how().copied() ? wire::kind::copied_bytes : wire::kind::bytes;
     if (!out_.append_copied(work.to, work.record(what, 0, piece, done_), data, from_device)) return false;
-    if (from_device) {
+    if (from_device != nullptr) {
       in_flight_.prepare(purpose::download, work.to, work.position).ticket = context_->copies.latest();
       in_flight_.commit();
     }
@@ -228,7 +234,7 @@ class transfers {
   [[gnu::noinline]] bool put_value_by_copier(const resolved_descriptor& work) {
     const std::uint64_t value = work.item.value();
     return past_fence(work.to) &&
-           put_by_copiers(work, reinterpret_cast<const std::byte*>(&value), work.item.modifier(), false);
+           put_by_copiers(work, reinterpret_cast<const std::byte*>(&value), work.item.modifier(), nullptr);
   }
 
   /// Whether RMA, or a record for the peer's copier, may start. Their data lands while the peer's proxy applies

@@ -41,8 +41,8 @@ class thread {
     ::pthread_attr_destroy(&attributes);
     if (number == 0) return;
     throw_error(status::out_of_resources,
-                "cannot start the %s thread (%s); raise the limit on threads (ulimit -u) or on memory (ulimit -v)", role,
-                std::generic_category().message(number).c_str());
+                "cannot start the %s thread (%s); raise the limit on threads (ulimit -u) or on memory (ulimit -v)",
+                role, std::generic_category().message(number).c_str());
   }
 
   thread(thread&&) noexcept = default;
