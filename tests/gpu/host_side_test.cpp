@@ -8,6 +8,7 @@
 #include "gpu/model_fixture.hpp"
 #include "gpu/model_hazards_test.hpp"
 #include "gpu/model_order_test.hpp"
+#include "gpu/model_virtual_test.hpp"
 
 TEST_CASE_METHOD(watched, "modelled: the ranks of a host take its GPUs in turn") {
   CHECK(platform::device::open(std::nullopt, 3, {}).pci_address() == "0000:a1:00.0");
@@ -76,15 +77,6 @@ TEST_CASE_METHOD(watched, "modelled: a rank with no neighbour exports its memory
             return facts.handle.method == platform::export_method::vendor_ipc;
           });
         }) == std::vector{true, true});
-}
-
-TEST_CASE_METHOD(watched, "modelled: memory with no IPC handle says which allocators give none") {
-  model::state.ipc = false;
-  const auto gpu = open_gpu(0);
-  const auto memory = platform::allocate_shared(gpu, platform::memory_kind::device, 100);
-  std::string why;
-  CHECK_FALSE(platform::map_peer(gpu, from_another_process(*memory), &why));
-  CHECK_THAT(why, ContainsSubstring("expandable segments") && ContainsSubstring("cudaMalloc"));
 }
 
 TEST_CASE_METHOD(watched, "modelled: another GPU gets a mapping, and atomics, only where they work") {

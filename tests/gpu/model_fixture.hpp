@@ -37,6 +37,8 @@ struct watched {
     platform::finish_retiring();
     CHECK(model::allocations.empty());
     CHECK(model::pinned.empty());
+    CHECK(model::driver::handles.empty());
+    CHECK(model::driver::reservations.empty());
     CHECK(model::state.stalls == 0);
     CHECK(model::state.broken_captures == 0);
     CHECK(model::state.calls_by_strangers == 0);

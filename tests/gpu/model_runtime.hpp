@@ -18,6 +18,7 @@
 #include <thread>
 
 #include "gpu/model_state.hpp"
+#include "gpu/model_virtual_memory.hpp"
 
 namespace model {
 
@@ -29,6 +30,7 @@ inline allocation* around(const void* address) {
 }
 
 inline void* reachable(const void* address) {
+  if (std::byte* back = driver::behind(driver::number(address), 1)) return back;
   const allocation* found = around(address);
   if (found == nullptr) return const_cast<void*>(address);
   return found->back.data() + (static_cast<const std::byte*>(address) - found->front.data());
@@ -56,6 +58,11 @@ cudaError_t remove(Table& from, void* address) {
 
 inline int address_range(void** base, std::size_t* bytes, void* address) {
   const auto lock = enter();
+  if (const auto* piece = driver::mapping_around(driver::number(address))) {  // not the whole reservation
+    *base = reinterpret_cast<void*>(piece->first);
+    *bytes = piece->second.bytes;
+    return 0;
+  }
   const allocation* found = around(address);
   if (found == nullptr) return 1;
   *base = found->front.data();
@@ -68,19 +75,25 @@ inline int export_dmabuf(void* out, void* address, std::size_t bytes, int /*kind
   const std::size_t page = warpweft::detail::platform::page_size();
   if ((reinterpret_cast<std::uintptr_t>(address) | bytes) % page != 0) return 1;
   state.last_dmabuf_bytes = bytes;
-  *static_cast<int*>(out) = ::dup(around(address)->file->descriptor.get());
+  const auto* piece = driver::mapping_around(driver::number(address));
+  const shared_file& file = piece != nullptr ? piece->second.memory->file : *around(address)->file;
+  *static_cast<int*>(out) = ::dup(file.descriptor.get());
   return 0;
 }
 
 inline cudaError_t look_up(const std::string& name, void** found, cudaDriverEntryPointQueryResult* outcome) {
   using file = std::vector<CUfunc_st>;
   const auto erased = [](auto function) { return reinterpret_cast<void*>(+function); };
-  const std::map<std::string, void*> driver{
+  const std::map<std::string, void*> others{
       {"cuMemGetAddressRange", erased(address_range)},
       {"cuMemGetHandleForAddressRange", erased(export_dmabuf)},
       {"cuPointerGetAttribute", erased([](void* out, int which, void* address) {
          const auto lock = enter();
-         *static_cast<std::uint64_t*>(out) = around(address)->file->name.nonce;
+         allocation* memory = around(address);
+         if (which == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE) {
+           return *static_cast<void**>(out) = memory != nullptr && memory->from_pool ? memory : nullptr, 0;
+         }
+         *static_cast<std::uint64_t*>(out) = memory->file->name.nonce;
          return which == CU_POINTER_ATTRIBUTE_BUFFER_ID ? 0 : 1;
        })},
       {"cuDeviceGet", erased([](int* out, int index) { return *out = index, 0; })},
@@ -100,7 +113,7 @@ inline cudaError_t look_up(const std::string& name, void** found, cudaDriverEntr
        })},
       {"cuFuncLoad", erased([](cudaFunction_t kernel) { return enter(), load(kernel); })}};
   *outcome = cudaDriverEntryPointSuccess;
-  return answer(found, driver.at(name));
+  return answer(found, (others.contains(name) ? others : driver::calls()).at(name));
 }
 
 }  // namespace model
@@ -128,8 +141,8 @@ cudaError_t cudaGetDeviceCount(int* n) {
   return state.devices == 0 ? fail(cudaErrorNoDevice) : answer(n, state.devices);
 }
 cudaError_t cudaGetDevice(int* index) { return answer(index, current); }
-cudaError_t cudaSetDevice(int index) { return current = index, enter(), cudaSuccess; }
-cudaError_t cudaDeviceSynchronize() { return enter(), wait_for_device(); }
+cudaError_t cudaSetDevice(int index) { return current = index, has_context = true, enter(), cudaSuccess; }
+cudaError_t cudaDeviceSynchronize() { return has_context = true, enter(), wait_for_device(); }
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* facts, int) {
   return answer(facts, cudaDeviceProp{.name = "model"});
 }
@@ -180,7 +193,9 @@ cudaError_t cudaHostRegister(void* data, std::size_t bytes, unsigned) {
 
 cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* base) {
   const auto lock = enter();
-  if (!state.ipc || !allocations.contains(static_cast<std::byte*>(base))) return fail(cudaErrorInvalidValue);
+  if (!state.ipc || !allocations.contains(static_cast<std::byte*>(base)) || around(base)->from_pool) {
+    return fail(cudaErrorInvalidValue);
+  }
   *handle = {};
   std::memcpy(handle, &base, sizeof base);
   return cudaSuccess;
@@ -200,6 +215,9 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* facts, const void* a
   *facts = {};
   auto* same = static_cast<std::byte*>(const_cast<void*>(address));
   if (const allocation* found = around(address)) *facts = {cudaMemoryTypeDevice, found->device, same, nullptr};
+  if (const auto* piece = driver::mapping_around(driver::number(address))) {
+    *facts = {cudaMemoryTypeDevice, piece->second.memory->facts.location.id, same, nullptr};
+  }
   for (const auto& [first, bytes] : pinned) {
     if (same >= first && same < first + bytes) *facts = {cudaMemoryTypeHost, current, same, same};
   }

@@ -12,6 +12,7 @@
 #include <memory>
 #include <mutex>
 #include <set>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -82,6 +83,7 @@ struct allocation {
   std::shared_ptr<shared_file> file;
   mapping front, back;
   int device;
+  bool from_pool = false;
 };
 
 /// What a test sets, and what it reads back.
@@ -91,6 +93,9 @@ struct knobs {
   bool peer_access = true;
   bool ipc = true;
   bool not_ready_is_an_error = false;  // as in HIP, where it replaces the last error
+  bool revokes = false;                // the thread that answers a revocation waits for kernels
+  std::string failing_call;            // one of the virtual-memory calls
+  int calls_before_failure = 0;
   std::size_t most_allocations = 1000;
   std::array<std::size_t, 2> stack_limit{1024, 1024};
   std::set<int> contexts;
@@ -113,24 +118,31 @@ inline unsigned long long last_id = 0;
 inline int last_launch = 0;
 inline thread_local bool may_call = false;  // false in the library's own threads
 inline thread_local int current = 0;
+inline thread_local bool has_context = false;  // the driver's own calls need one, and do not make it current
 inline thread_local cudaError_t last_error = cudaSuccess;
 inline thread_local cudaStreamCaptureMode mode = cudaStreamCaptureModeGlobal;
 
 inline std::atomic<bool> holds_copies{false};  // the copy thread's calls wait, as if behind a kernel
 inline std::atomic<int> copies_held{0};
 
-/// It is the only thread of the library's that may call the runtime.
-inline bool is_copy_thread() {
+inline bool is_thread(std::string_view wanted) {
   std::array<char, 16> name{};
   ::pthread_getname_np(::pthread_self(), name.data(), name.size());
-  return std::string_view(name.data()) == "warpweft:copy";
+  return name.data() == wanted;
+}
+
+inline bool is_copy_thread() { return is_thread("warpweft:copy"); }
+
+inline bool is_thread_that_may_call() {
+  return may_call || is_copy_thread() || is_thread("warpweft:export") ||
+         (state.revokes && is_thread("warpweft:memory"));
 }
 
 /// Every call starts with it, or with `enter`.
 inline std::unique_lock<std::recursive_mutex> enter_without_context() {
   std::unique_lock lock(mutex);
   ++state.calls;
-  if (!may_call && !is_copy_thread()) ++state.calls_by_strangers;
+  if (!is_thread_that_may_call()) ++state.calls_by_strangers;
   return lock;
 }
 

@@ -101,8 +101,8 @@ inline void add_device_memory_hazards(const hardware& host, const software& has,
                      text("use libfabric 2.3 or later, and set %s=1", fabric::inline_writes_variable)});
   }
   for (const char* name : {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF"}) {
-    if (variable(name).find("expandable_segments:True") == std::string::npos) continue;
-    found.push_back({text("%s asks for expandable segments, which other ranks of this host cannot map", name),
+    if (!has_amd_gpu(host) || variable(name).find("expandable_segments:True") == std::string::npos) continue;
+    found.push_back({text("%s asks for expandable segments, which other ranks of this host cannot map on AMD", name),
                      "allocate the tensors that you attach without them, or use windows from `allocate`"});
   }
 }

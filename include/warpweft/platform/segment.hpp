@@ -25,29 +25,30 @@ enum class memory_kind : std::uint8_t { host, device };
 enum class memory_family : std::uint8_t { none, cpu, guarded_cpu, cuda, hip };
 
 /// How another process maps a segment.
-enum class export_method : std::uint8_t { none, shared_file, vendor_ipc };
+enum class export_method : std::uint8_t { none, shared_file, vendor_ipc, virtual_memory };
 
 /// It travels between ranks, so it is the same under every compiler and back end. All zeros never maps.
 struct segment_handle {
   std::uint64_t host = 0;     // see host_identity
   std::uint64_t process = 0;  // the directory's token
   std::uint64_t serial = 0;   // the segment's number in that directory
-  std::uint64_t offset = 0;   // from the start of the file or the vendor's allocation
+  std::uint64_t offset = 0;   // from the start of the file or the vendor's first allocation
   std::uint64_t bytes = 0;
   shared_file_name file;
   memory_family family = memory_family::none;
   memory_kind kind = memory_kind::host;
   export_method method = export_method::none;
   std::uint8_t unused = 0;
-  std::uint32_t buffer = 0;    // the vendor's number for the allocation, since a freed one's `ipc` can come back
-  std::array<char, 16> gpu{};  // the PCI address of the GPU that holds it
-  std::array<std::byte, 64> ipc{};
+  std::uint32_t buffer = 0;         // the vendor's number for the allocation, since a freed one's `ipc` can come back
+  std::array<char, 16> gpu{};       // the PCI address of the GPU that holds it
+  std::array<std::byte, 64> ipc{};  // what `method` needs, or why there is none; see platform/gpu/export.hpp
 };
 static_assert(sizeof(segment_handle) == 144 && std::has_unique_object_representations_v<segment_handle>);
 
-/// One owner for both. The descriptor is closed first.
-inline std::shared_ptr<void> together(std::shared_ptr<void> memory, file_descriptor descriptor) {
-  return std::make_shared<std::pair<std::shared_ptr<void>, file_descriptor>>(std::move(memory), std::move(descriptor));
+/// One owner for both. `companion` ends first.
+template <class Owner>
+std::shared_ptr<void> together(std::shared_ptr<void> memory, Owner companion) {
+  return std::make_shared<std::pair<std::shared_ptr<void>, Owner>>(std::move(memory), std::move(companion));
 }
 
 class segment;

@@ -6,11 +6,14 @@
 #include <cstdint>
 #include <cstring>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
 
 #include <warpweft/platform/gpu/deferred_free.hpp>
+#include <warpweft/platform/gpu/export.hpp>
+#include <warpweft/platform/gpu/virtual_memory.hpp>
 #include <warpweft/platform/segment.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::platform {
@@ -18,8 +21,6 @@ namespace gpu {
 
 /// Drivers pack smaller allocations together, and a peer that maps one would map its neighbours too.
 inline constexpr std::size_t sharing_granule = std::size_t{2} << 20U;
-
-static_assert(sizeof(vendor::ipc_handle) == sizeof(segment_handle::ipc));
 
 inline segment::description describe_device(int index, void* data, std::size_t bytes, std::shared_ptr<void> owner) {
   segment::description out;
@@ -63,59 +64,6 @@ inline segment::description pin_file(int index, const shared_file& file, std::si
   return out;
 }
 
-/// Keeps memory of the library's until every process that opened it has closed it.
-inline void keep_for_importers(segment::description& facts) {
-  auto importers = std::make_shared<lease>();
-  facts.handle.file = importers->name();
-  facts.owner = std::shared_ptr<void>(facts.device_data, [index = facts.nic.device, memory = std::move(facts.owner),
-                                                          importers](void* /*device_data*/) mutable {
-    deferred_frees.get().defer(index, deferred_free::ending::is_quick, std::move(memory), std::move(importers));
-  });
-}
-
-/// Adds what other processes need. Memory from a pool or a virtual-memory call has no IPC handle.
-inline void export_to_processes(segment::description& facts, void* base) {
-  vendor::ipc_handle ipc{};
-  const vendor::code exported = vendor::export_ipc(ipc, base != nullptr ? base : facts.device_data);
-  if (!worked(exported) || base == nullptr) {
-    std::memcpy(facts.handle.ipc.data(), &exported, sizeof exported);  // for `refuse_unexported`
-    return;
-  }
-  facts.handle.offset = segment::distance(base, facts.device_data);
-  facts.handle.method = export_method::vendor_ipc;
-  facts.handle.buffer = static_cast<std::uint32_t>(vendor::buffer_id(base));
-  std::memcpy(facts.handle.ipc.data(), &ipc, sizeof ipc);
-  if (facts.owner) keep_for_importers(facts);
-}
-
-/// Adds a dma-buf for NICs, if the driver has one to give.
-inline void export_to_nics(segment::description& facts) {
-  const std::size_t lead = reinterpret_cast<std::uintptr_t>(facts.device_data) % page_size();
-  std::uint64_t start = 0;
-  file_descriptor dmabuf(
-      vendor::export_dmabuf(facts.device_data - lead, whole_units(lead + facts.handle.bytes, page_size()), start));
-  if (!dmabuf) return;
-  facts.nic.dmabuf = dmabuf.get();
-  facts.nic.dmabuf_offset = start + lead;
-  facts.owner = together(std::move(facts.owner), std::move(dmabuf));
-}
-
-/// ROCm 7.2 never frees memory that has had an IPC handle, so a rank with no neighbour asks for none.
-inline void export_device(const device& on, segment::description& facts) {
-  void* base = nullptr;
-  std::size_t size = 0;
-  const bool found = vendor::find_allocation(base, size, facts.device_data);
-  const std::size_t offset = segment::distance(base, facts.device_data);
-  const bool overruns = found && facts.handle.bytes > size - offset;
-  if (on.has_neighbours() || overruns) export_to_processes(facts, found ? base : nullptr);
-  // A range of virtual memory may span several allocations. Such memory is known by its lack of an IPC handle.
-  if (overruns && facts.handle.method == export_method::vendor_ipc) {
-    throw_error(status::out_of_bounds, "%zu bytes at offset %zu run past the end of an allocation of %zu bytes",
-                facts.handle.bytes, offset, size);
-  }
-  export_to_nics(facts);
-}
-
 inline void clear(int index, void* data, std::size_t bytes) {
   const vendor::stream copy_stream = deferred_frees.get().copy_stream(index);
   check(vendor::fill(copy_stream, data, 0, bytes), "cannot clear device memory");
@@ -151,23 +99,57 @@ inline void check_call(vendor::code outcome, const char* name) {
   check(outcome, text("%s%s", vendor::call_prefix, name).c_str());
 }
 
-[[noreturn]] inline void refuse_unexported(const segment_handle& handle) {
-  vendor::code exported{};
-  std::memcpy(&exported, handle.ipc.data(), sizeof exported);
-  if (exported == vendor::success) throw_error(status::unsupported, "its owner cannot find the allocation around it");
-  throw_error(status::unsupported,
-              "%sIpcGetMemHandle, called by its owner: %s reports \"%s\"; memory from a pool or a virtual-memory "
-              "call, such as PyTorch's expandable segments, has no IPC handle, so allocate it with %sMalloc",
-              vendor::call_prefix, vendor::runtime_name, vendor::describe(exported), vendor::call_prefix);
-}
-
-/// How many allocations of other processes are open in this one.
+/// How many mappings of other ranks' device memory this process has made and not closed.
 [[gnu::visibility("default")]] inline constinit std::atomic<int> open_imports{0};
 
 inline vendor::code close_import(void* base) {
   const vendor::code outcome = vendor::close_ipc(base);
   --open_imports;
   return outcome;
+}
+
+inline vendor::code close_reservation(void* reservation) {
+  delete static_cast<address_reservation*>(reservation);
+  --open_imports;
+  return vendor::success;
+}
+
+/// Maps `whole` bytes of physical allocations for GPU `index`. The part that `handle` names starts at `offset` in them.
+inline std::shared_ptr<segment> map_allocations(int index, const segment_handle& handle, std::size_t offset,
+                                                std::size_t whole,
+                                                const std::function<physical_memory(std::uint64_t)>& allocation_at) {
+  if (offset > whole || handle.bytes > whole - offset) {
+    throw_error(status::out_of_bounds,
+                "%lu bytes at offset %zu run past the end of the %zu bytes that its owner offers", handle.bytes, offset,
+                whole);
+  }
+  auto* reservation = new address_reservation(whole);
+  ++open_imports;
+  std::shared_ptr<void> owner = own(index, reservation, close_reservation);
+  reservation->fill(index, allocation_at);
+  auto facts = describe_device(index, reservation->data() + offset, handle.bytes, std::move(owner));
+  facts.borrowed = true;
+  facts.handle.gpu = handle.gpu;
+  facts.atomics = has_atomics_on(index, handle.gpu);
+  return segment::make(std::move(facts));
+}
+
+inline std::shared_ptr<segment> map_virtual(int index, const segment_handle& handle) {
+  const auto offered = read_payload<virtual_export>(handle);
+  const export_client owner(offered.ticket);
+  return map_allocations(index, handle, handle.offset, offered.bytes,
+                         [&](std::uint64_t offset) { return physical_memory::imported(owner.fetch(offset)); });
+}
+
+/// Peer access does not reach memory with no IPC handle. Within a process, virtual memory needs no shareable one.
+inline std::shared_ptr<segment> map_sibling_without_ipc(int index, const segment::description& theirs) {
+  const auto range = virtual_range::around(theirs.nic.device, theirs.device_data, theirs.handle.bytes);
+  if (!range || !range->on_one_gpu) {
+    if (theirs.handle.method == export_method::none) refuse_unexported(theirs.handle);
+    throw_error(status::invalid_argument, "the attached memory is no longer mapped");
+  }
+  return map_allocations(index, theirs.handle, segment::distance(range->base, theirs.device_data), range->bytes,
+                         [&](std::uint64_t offset) { return range->allocation_at(offset); });
 }
 
 /// A segment of another rank in this process, as GPU `index` reaches it.
@@ -180,8 +162,7 @@ inline std::shared_ptr<segment> map_sibling(int index, const std::shared_ptr<seg
     check_call(vendor::pinned_address(device_data, facts.host), "HostGetDevicePointer");
     mine.device_data = static_cast<std::byte*>(device_data);
   } else {
-    if (facts.handle.method != export_method::vendor_ipc)
-      refuse_unexported(facts.handle);  // nor would peer access work
+    if (facts.handle.method != export_method::vendor_ipc) return map_sibling_without_ipc(index, facts);
     const vendor::code enabled = vendor::enable_peer(facts.nic.device);
     if (!worked(enabled) && enabled != vendor::peer_already_enabled) check_call(enabled, "DeviceEnablePeerAccess");
     mine.atomics = has_atomics_on(index, facts.handle.gpu);
@@ -197,8 +178,7 @@ inline std::shared_ptr<segment> map_by_ipc(int index, const segment_handle& hand
   });
   std::shared_ptr<void> whole = open ? open->facts().owner : nullptr;
   if (!whole) {
-    vendor::ipc_handle ipc{};
-    std::memcpy(&ipc, handle.ipc.data(), sizeof ipc);
+    const auto ipc = read_payload<vendor::ipc_handle>(handle);
     void* base = nullptr;
     auto held = handle.file.nonce == 0 ? nullptr : std::make_shared<lease>(handle.file);
     check_call(vendor::open_ipc(base, ipc), "IpcOpenMemHandle");
@@ -277,6 +257,7 @@ inline std::shared_ptr<segment> map_peer(const device& on, const segment_handle&
   if (const auto sibling = segment::find_local(handle)) return gpu::map_sibling(on.index(), sibling);
   if (handle.host == 0 || handle.host != host_identity()) return nullptr;
   if (handle.method == export_method::vendor_ipc) return gpu::map_by_ipc(on.index(), handle);
+  if (handle.method == export_method::virtual_memory) return gpu::map_virtual(on.index(), handle);
   if (handle.kind == memory_kind::device && handle.bytes != 0) gpu::refuse_unexported(handle);
   if (handle.method != export_method::shared_file) return nullptr;
   const shared_file file = shared_file::open(handle.file, handle.offset, handle.bytes);
