@@ -33,6 +33,7 @@
 #include <warpweft/device/ordering.hpp>
 #include <warpweft/device/put.hpp>
 #include <warpweft/device/put_strided.hpp>
+#include <warpweft/device/quantize.hpp>
 #include <warpweft/device/signal.hpp>
 #include <warpweft/device/wait.hpp>
 #include <warpweft/device/wait_for.hpp>

@@ -27,6 +27,7 @@
 #include <warpweft/device.hpp>
 #include <warpweft/host/stream/collectives.hpp>
 #include <warpweft/host/stream/operations.hpp>
+#include <warpweft/host/stream/quantize.hpp>
 #include <warpweft/host/world.hpp>
 #include <warpweft/platform/runtime.hpp>
 #include <warpweft/util/error.hpp>

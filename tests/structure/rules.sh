@@ -10,6 +10,7 @@ declare -A below=(
   [platform]='core util'
   [device]='core platform'
   [collectives]='core util platform device'
+  [moe]='core util platform device collectives host'
   [fabric]='core util rdma'
   [control]='core util'
   [bootstrap]='core util control'

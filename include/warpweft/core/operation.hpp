@@ -35,6 +35,9 @@ enum class operation : std::uint8_t {
   atomic_compare_exchange,
   grid_sync,
   fail,
+  dispatch,
+  combine,
+  combine_weights,
   barrier,
   broadcast,
   reduce,
@@ -77,6 +80,9 @@ WARPWEFT_HOST_DEVICE constexpr const char* to_string(operation which) {
     case operation::atomic_compare_exchange: return "atomic_compare_exchange";
     case operation::grid_sync: return "grid_sync";
     case operation::fail: return "fail";
+    case operation::dispatch: return "dispatch";
+    case operation::combine: return "combine";
+    case operation::combine_weights: return "combine_weights";
     case operation::barrier: return "barrier";
     case operation::broadcast: return "broadcast";
     case operation::reduce: return "reduce";

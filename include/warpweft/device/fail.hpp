@@ -89,6 +89,13 @@ struct fault_writer {
                                                             problem what, const Parts&... parts) {
     if (world.state == nullptr) return status::invalid_argument;
     if (const status earlier = claim_failure(world, code); earlier != status::ok) return earlier;
+    return write(world, code, during, what, parts...);
+  }
+
+  /// Its second half, after a claim that succeeded.
+  template <class... Parts>
+  WARPWEFT_DEVICE WARPWEFT_COLD_ON_CPU static status write(const world_handle& world, status code, operation during,
+                                                           problem what, const Parts&... parts) {
     message text(world.host->words);
     ((void)(text << parts), ...);
     return publish_fault(world, {code, during, what, -1, 0, text.length_});

@@ -49,6 +49,7 @@ struct team_memory {
 struct team_parts {
   std::shared_ptr<world_core> core;
   rank_group group;
+  std::vector<int> hosts;  // the number of each member's host
   window<std::uint64_t> scratch;
   signal_array counters;
   window<std::uint64_t> workspaces;  // empty unless all ranks map each other
@@ -216,6 +217,7 @@ inline window_request team_words(window_origin origin, std::size_t count) {
   const bool all_mapped = std::ranges::count(answers, 0) == 0;
   parts.handle.ranks_on_device = count_ranks_on_device(*core, all, hosts, parts.handle.rank);
   if (!tuned.hosts.empty()) hosts = tuned.hosts;
+  parts.hosts = hosts;
 
   std::size_t scratch_bytes = tuned.scratch_bytes != 0 ? tuned.scratch_bytes : core->config().team_scratch;
   if (all_mapped && std::cmp_less_equal(ranks.size(), tuned.group) &&

@@ -98,6 +98,24 @@ WARPWEFT_HOST_DEVICE WARPWEFT_INLINE T divide(T one, T other) {
 
 #undef WARPWEFT_IN_PTX
 
+/// Multiplies, and keeps the product from being fused with the addition that follows, which g++ would do wherever the
+/// target has the instruction. Make it outside the loop, which can then still be vectorised.
+class unfused_multiplier {
+ public:
+#if defined(__FP_FAST_FMAF) && !defined(__clang__) && !WARPWEFT_GPU_COMPILER
+  unfused_multiplier() { asm("" : "+r"(zero_)); }
+
+  WARPWEFT_INLINE float operator()(float one, float other) const {
+    return __builtin_bit_cast(float, __builtin_bit_cast(std::uint32_t, multiply(one, other)) ^ zero_);
+  }
+
+ private:
+  std::uint32_t zero_ = 0;
+#else
+  WARPWEFT_HOST_DEVICE WARPWEFT_INLINE float operator()(float one, float other) const { return multiply(one, other); }
+#endif
+};
+
 /// Neither is a NaN, or the answer is not used.
 template <class T>
 WARPWEFT_HOST_DEVICE WARPWEFT_INLINE bool less(T one, T other) {

@@ -1,0 +1,6 @@
+// Every scenario of the mixture of experts. They are one translation unit, so that the kernels are compiled once.
+#include "data.hpp"
+#include "failures.hpp"
+#include "float8.hpp"
+#include "network.hpp"
+#include "order.hpp"
