@@ -40,7 +40,7 @@ struct team_map {
   explicit team_map(const std::vector<int>& labels) : ranks(labels.size()), sources(labels.size()) {
     const auto label_of = [&](int rank) { return labels[static_cast<std::size_t>(rank)]; };
     std::iota(ranks.begin(), ranks.end(), 0);
-    std::ranges::stable_sort(ranks, {}, label_of);
+    std::ranges::sort(ranks, {}, [&](int rank) { return std::pair(label_of(rank), rank); });
     for (std::uint32_t place = 0; place < ranks.size(); ++place) {
       if (place == 0 || label_of(ranks[place]) != label_of(ranks[place - 1])) hosts.push_back({place, 0});
       ++hosts.back().size;
