@@ -22,11 +22,11 @@ agrees plain
 : >plain
 agrees plain
 
-# One key fills more than its owner's buffer in every batch, and another is as long as a key can be.
+# One key takes more than its owner's budget in every batch, and another is as long as a key can be.
 awk 'BEGIN { for (i = 0; i < 300000; ++i) print (i % 20 ? "the one hot key" : i) }' >plain
 head -c $((1024 * 1024 - 8)) /dev/zero | tr '\0' k >>plain
 WARPWEFT_DIRECT=0 agrees plain
-grep 'overflows survived: [1-9]' summary
+grep '15002 groups on 3 ranks, and 15000 by number, equal' summary
 
 printf k >>plain
 printf '\xff\xfea\0' >utf16

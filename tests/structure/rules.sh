@@ -15,6 +15,7 @@ declare -A below=(
   [bootstrap]='core util control'
   [proxy]='core util platform device fabric rdma'
   [host]='core util platform device device.hpp collectives fabric control bootstrap proxy'
+  [queue]='core util platform proxy host'
 )
 
 layers() {

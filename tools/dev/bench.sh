@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # ./dev bench [SECTION...]: warpweft beside its peers. `run OPTION...` is warpweft-bench alone; `links` shapes the links;
-# `proxy` counts the proxy's instructions.
+# `proxy` counts the proxy's instructions; `queue [OPTION...]` measures the message queue.
 source "$(dirname "$0")/common.sh"
 
 need_compiler
@@ -22,12 +22,20 @@ fi
 need_packages python3:python3 iproute2:ip
 python=python3
 [[ ! -x /usr/bin/python3 ]] || python=/usr/bin/python3 # the one that sees the distribution's matplotlib
-compare=("$python" -B "$root/bench/compare.py" --bin "$bin")
+script=compare.py
+targets=(warpweft-bench warpweft-run)
+mpi_targets=(peer-mpi peer-shmem)
+if [[ ${1:-} == queue ]]; then
+  shift
+  script=compare_queue.py
+  targets=(queue-bench warpweft-run)
+  mpi_targets=(peer-mpi_queue)
+fi
+compare=("$python" -B "$root/bench/$script" --bin "$bin")
 if [[ " $* " == *" --help "* || " $* " == *" -h "* ]]; then exec "${compare[@]}" --help; fi
 
 # Whatever cannot be installed is left out, and the comparison says so.
 options=(-DBUILD_TESTING=OFF)
-targets=(warpweft-bench warpweft-run)
 (need_packages python3-matplotlib) || true
 (need_packages libgloo-dev) || true
 if [[ -e /usr/include/gloo/alltoall.h ]]; then
@@ -36,7 +44,7 @@ if [[ -e /usr/include/gloo/alltoall.h ]]; then
 fi
 if open_mpi=$(conda_prefix peers openmpi=5 ucx); then
   options+=("-DWARPWEFT_BENCH_OPEN_MPI=$open_mpi")
-  targets+=(peer-mpi peer-shmem)
+  targets+=("${mpi_targets[@]}")
   compare+=(--open-mpi "$open_mpi")
 else
   say "Open MPI 5 and OpenSHMEM come from conda-forge, so they need micromamba, mamba or conda"

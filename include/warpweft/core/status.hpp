@@ -20,6 +20,7 @@ enum class status : std::uint32_t {
   unsupported = 8,       ///< This hardware or provider cannot do it.
   out_of_resources = 9,  ///< Memory, descriptors or another limit ran out.
   system = 10,           ///< The operating system, libfabric or the vendor's runtime failed.
+  cancelled = 11,        ///< A member cancelled the `message_queue`. The world goes on.
 };
 
 /// The enumerator's name, such as "peer_lost".
@@ -36,6 +37,7 @@ WARPWEFT_HOST_DEVICE constexpr const char* to_string(status code) {
     case status::unsupported: return "unsupported";
     case status::out_of_resources: return "out_of_resources";
     case status::system: return "system";
+    case status::cancelled: return "cancelled";
   }
   return "unknown";
 }

@@ -14,6 +14,21 @@
 
 namespace warpweft::inline WARPWEFT_ABI::detail::proxy {
 
+class channel;
+
+/// Feeds a channel in place of kernels. The channel calls it with its engine locked.
+class descriptor_source {
+ public:
+  [[nodiscard]] virtual bool idle() const = 0;
+  /// Gives `reader.try_perform` what is waiting.
+  virtual void supply(channel& reader) = 0;
+  /// The descriptors before `position` no longer use their local memory.
+  virtual void finished(std::uint64_t position) = 0;
+
+ protected:
+  ~descriptor_source() = default;
+};
+
 class channel {
  public:
   channel(rail_context& context, std::size_t number, const ring& source, std::vector<handoff_ring*> handoffs)
@@ -45,7 +60,7 @@ class channel {
   /// Whether `serve` would find nothing to do.
   [[nodiscard]] bool idle() const {
     descriptor next;
-    return quiescent_ && out_.idle() && !ring_.read(position_, next);
+    return quiescent_ && out_.idle() && !ring_.read(position_, next) && (feed_ == nullptr || feed_->idle());
   }
 
   [[nodiscard]] bool stalled() const { return stalled_on_ != nullptr; }
@@ -57,11 +72,24 @@ class channel {
       replay_.advance();
     }
     out_.send_answers();
-    if (begin_quiets()) drain();
+    if (begin_quiets()) feed_ == nullptr ? drain() : feed_->supply(*this);
     begin_quiets();
     out_.send(stalled() ? flush_mode::all_frames : how);
     report();
     return position_ != before;
+  }
+
+  void feed_from(descriptor_source& feed) { feed_ = &feed; }
+  [[nodiscard]] std::uint64_t position() const { return position_; }
+
+  /// For the `descriptor_source`: performs a descriptor of one piece, and enters it in the ring. False means that it
+  /// has not begun, so another may be tried instead.
+  bool try_perform(const descriptor& item) {
+    if (!perform(item, position_)) return false;
+    stalled_on_ = nullptr;
+    ring_.write(position_, item);
+    publish(ring_.progress->consumed, ++position_);
+    return true;
   }
 
   /// Every rank has closed its endpoints, and `next` carries this channel from now on.
@@ -207,6 +235,7 @@ class channel {
     const in_flight_op* oldest = transfers_.in_flight().oldest();
     const std::uint64_t finished = oldest == nullptr ? position_ : oldest->position;
     publish(ring_.progress->finished, finished);
+    if (feed_ != nullptr) feed_->finished(finished);
     full_.report(finished);
     for_barrier_.report(finished);
     quiescent_ = oldest == nullptr && full_.idle() && for_barrier_.idle() && replay_.idle();
@@ -215,6 +244,7 @@ class channel {
   ring ring_;
   std::uint64_t position_;
   bool quiescent_ = true;  // nothing is in flight, and no quiet is wanted
+  descriptor_source* feed_ = nullptr;
   rail_context* context_;
   std::size_t number_;
   link_table links_;

@@ -92,6 +92,7 @@ inline bool permits(const window_route& window, const wire::record& item, record
     case wire::kind::value:
       return holds_data(window) && window.how.on_host() && window.holds(item.offset(), item.modifier() + 1);
     case wire::kind::bytes:
+      if (window.receiver != nullptr) return true;
       return holds_data(window) && window.how.on_host() && window.holds(item.offset(), item.operand);
     case wire::kind::copied_bytes:
       return holds_data(window) && window.how.copied() && window.holds(item.offset(), item.operand) &&
@@ -203,7 +204,11 @@ void apply_records(std::span<const std::byte> body, const route_table& windows, 
     }
     switch (item.what()) {
       case wire::kind::bytes:
-        if (item.operand != 0) std::memcpy(place(), at, item.operand);
+        if (message_receiver* receiver = windows[item.window()]->receiver) {
+          receiver->receive(item.offset(), {at, item.operand});
+        } else if (item.operand != 0) {
+          std::memcpy(place(), at, item.operand);
+        }
         break;
       case wire::kind::signal:  // its release pairs with the waiter's acquire
         records::modify<std::uint64_t>(place(), atomic_kind::add, item.operand, 0);

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include <warpweft/core/limits.hpp>
@@ -34,10 +35,20 @@ struct rma_target {
   std::uint64_t key;
 };
 
+/// Takes the `bytes` records for a window that is no memory. Their offset names a listener.
+class message_receiver {
+ public:
+  virtual void receive(std::uint64_t listener, std::span<const std::byte> message) = 0;
+
+ protected:
+  ~message_receiver() = default;
+};
+
 struct window_route {
   std::byte* data = nullptr;  // as the proxy, the NICs and the copier address it
   std::uint64_t bytes = 0;
   window_use use = window_use::local_only;
+  message_receiver* receiver = nullptr;
   reach how;
   quiet_kinds awaited_by = full_quiet | barrier_quiet;
   std::array<void*, max_rails> descriptors{};

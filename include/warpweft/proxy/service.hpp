@@ -21,6 +21,7 @@
 #include <warpweft/platform/shared_file.hpp>
 #include <warpweft/proxy/driver.hpp>
 #include <warpweft/proxy/failover.hpp>
+#include <warpweft/proxy/host_channel.hpp>
 #include <warpweft/proxy/inline_progress.hpp>
 #include <warpweft/proxy/rail_set.hpp>
 #include <warpweft/proxy/watchdog.hpp>
@@ -49,8 +50,11 @@ class service {
   [[gnu::cold]] service(job_control& control, fabric::rail_list opened, service_setup setup)
       : control_(control),
         setup_(std::move(setup)),
-        rails_(make_rails(control, std::move(opened), setup_)),
-        inline_progress_(rails_, *setup_.shared) {
+        rings_(setup_.rings),
+        rails_(make_rails(std::move(opened))),
+        inline_progress_(rails_, *setup_.shared),
+        host_(rails_, setup_.rings.size(), *setup_.shared, setup_.lanes_drive ? &inline_progress_ : nullptr,
+              [this] { wake(); }) {
     mailbox& shared = *setup_.shared;
     const long threads = setup_.lanes_drive ? 1 : 2;  // busy threads in each rank
     shared.cpu.crowded = threads > cores_per_rank();
@@ -74,6 +78,7 @@ class service {
   }
 
   rail_set& rails() { return rails_; }
+  host_channel& host() { return host_; }
   [[nodiscard]] rail_history history_of_rails() const { return failover_.history(); }
 
   /// How long the threads now keep polling after their last work.
@@ -122,14 +127,15 @@ class service {
 
   /// Whether everything in the rings is complete. If not, it starts a quiet, so that a later call will return true.
   bool is_quiet() {
-    const quiet_goals goals = request_quiets();
-    for (std::size_t i = 0; i < setup_.rings.size(); ++i) {
-      if (!reached(observe(setup_.rings[i].progress->quieted), goals[i])) return false;
+    const quiet_goals goals = request_quiets(rings_.size());
+    for (std::size_t i = 0; i < rings_.size(); ++i) {
+      if (!reached(observe(rings_[i].progress->quieted), goals[i])) return false;
     }
     return true;
   }
 
-  /// Like `is_quiet`, but it takes no lock and starts nothing, so it may return false although all is complete.
+  /// Like `is_quiet` for the kernels' rings, but it takes no lock and starts nothing, so it may return false although
+  /// all is complete.
   [[nodiscard]] bool is_known_quiet() const {
     return std::ranges::all_of(setup_.rings, [](const ring& each) {
       const std::uint64_t quieted = observe(each.progress->quieted);
@@ -150,22 +156,21 @@ class service {
 
   /// Waits until everything in the rings is complete, or the world has failed. Returns what was still missing at
   /// `limit`, if anything.
-  std::optional<std::string> quiet(duration limit) {
-    const quiet_goals goals = request_quiets();
+  std::optional<std::string> quiet(duration limit) { return quiet_rings(rings_.size(), limit); }
+
+  /// Like `quiet`, for a rank that sends no more. It also waits for what has yet to enter the host's ring.
+  [[gnu::cold]] std::optional<std::string> drain(duration limit) {
     const steady_clock::time_point deadline = deadline_after(limit);
-    std::uint32_t idle = 0;
-    for (std::size_t i = 0; i < setup_.rings.size(); ++i) {
-      while (!reached(observe(setup_.rings[i].progress->quieted), goals[i]) && !has_failed()) {
-        if (steady_clock::now() > deadline) return name_awaited(i);
-        idle = await_progress(idle) ? 0 : idle + 1;
-      }
+    for (std::uint32_t idle = 0; !host_.idle() && !has_failed(); idle = await_progress(idle) ? 0 : idle + 1) {
+      if (steady_clock::now() > deadline) return name_awaited(setup_.rings.size());
     }
-    return std::nullopt;
+    return quiet(limit);
   }
 
-  /// Like `quiet` with the usual time limit, but it fails the job if that passes. `advice` ends the message.
+  /// Like `quiet` for the kernels' rings and the usual time limit, but it fails the job if that passes. `advice` ends
+  /// the message.
   void complete(const char* call, const char* advice = "") {
-    const std::optional<std::string> missing = quiet(setup_.timeout);
+    const std::optional<std::string> missing = quiet_rings(setup_.rings.size(), setup_.timeout);
     if (!missing) return;
     control_.fail(status::timeout, text("%s on rank %d: timed out after %g s (WARPWEFT_TIMEOUT) waiting for %s%s", call,
                                         control_.rank, seconds(setup_.timeout), missing->c_str(), advice) +
@@ -173,25 +178,46 @@ class service {
   }
 
  private:
-  using quiet_goals = std::array<std::uint64_t, max_channels>;
+  using quiet_goals = std::array<std::uint64_t, max_channels + 1>;
 
-  quiet_goals request_quiets() {
+  /// `quiet`, for the first `count` rings.
+  std::optional<std::string> quiet_rings(std::size_t count, duration limit) {
+    const quiet_goals goals = request_quiets(count);
+    const steady_clock::time_point deadline = deadline_after(limit);
+    std::uint32_t idle = 0;
+    for (std::size_t i = 0; i < count; ++i) {
+      while (!reached(observe(rings_[i].progress->quieted), goals[i]) && !has_failed()) {
+        if (steady_clock::now() > deadline) return name_awaited(i);
+        idle = await_progress(idle) ? 0 : idle + 1;
+      }
+    }
+    return std::nullopt;
+  }
+
+  /// Null if the host cannot read where that ring ends.
+  [[nodiscard]] const std::uint64_t* tail_of(std::size_t index) const {
+    if (index == setup_.rings.size()) return &rings_[index].progress->consumed;
+    return setup_.readable_states == nullptr ? nullptr : &setup_.readable_states[index].tail;
+  }
+
+  quiet_goals request_quiets(std::size_t count) {
     quiet_goals goals{};
-    for (std::size_t i = 0; i < setup_.rings.size(); ++i) {
-      const std::uint64_t* tail = setup_.readable_states == nullptr ? nullptr : &setup_.readable_states[i].tail;
-      goals[i] = observe(setup_.rings[i].progress->quieted);
+    for (std::size_t i = 0; i < count; ++i) {
+      const std::uint64_t* tail = tail_of(i);
+      goals[i] = observe(rings_[i].progress->quieted);
       if (tail != nullptr && observe(*tail) == goals[i]) continue;
       goals[i] = rails_.with_reader(i, [&](channel& reader) { return reader.request_quiet(tail); });
     }
     return goals;
   }
 
-  static rail_set make_rails(job_control& control, fabric::rail_list opened, const service_setup& setup) {
-    strategy plan = strategy_for(opened[0]->traits(), static_cast<std::size_t>(control.size), opened.size());
-    if (setup.skip_ordering) plan.order = ordering::by_network;
-    setup.log(log_level::info, "signals stay behind their data by %s; up to %zu bytes travel in frames",
-              name_of(plan.order), plan.eager_bytes);
-    return {control, std::move(opened), plan, setup.rings, setup.log};
+  rail_set make_rails(fabric::rail_list opened) {
+    rings_.push_back(host_ring_.view());
+    strategy plan = strategy_for(opened[0]->traits(), static_cast<std::size_t>(control_.size), opened.size());
+    if (setup_.skip_ordering) plan.order = ordering::by_network;
+    setup_.log(log_level::info, "signals stay behind their data by %s; up to %zu bytes travel in frames",
+               name_of(plan.order), plan.eager_bytes);
+    return {control_, std::move(opened), plan, rings_, setup_.log};
   }
 
   /// A launcher may have given this rank cores of its own, so its allowance is not divided again.
@@ -281,8 +307,9 @@ class service {
 
   [[gnu::cold]] std::string name_awaited(std::size_t index) const {
     const link* awaited = rails_.with_reader(index, [](channel& reader) { return reader.awaited_link(); });
-    return text("the operations of channel %zu%s", index,
-                awaited == nullptr ? "" : text(" to rank %d", awaited->peer).c_str());
+    return (index == setup_.rings.size() ? "the message queues' traffic"
+                                         : text("the operations of channel %zu", index)) +
+           (awaited == nullptr ? "" : text(" to rank %d", awaited->peer));
   }
 
   /// The commonest cause of a time-out is a rank that returned early.
@@ -304,8 +331,11 @@ class service {
 
   job_control& control_;
   service_setup setup_;
+  handoff_ring host_ring_;
+  std::vector<ring> rings_;  // the kernels', and then the host's
   rail_set rails_;
   inline_progress inline_progress_;
+  host_channel host_;
   spin_policy policy_;
   std::atomic<bool> lanes_polling_{false};
 

@@ -13,7 +13,7 @@ namespace warpweft::inline WARPWEFT_ABI::detail::wire {
 
 static_assert(std::endian::native == std::endian::little, "warpweft: the wire format needs a little-endian host");
 
-inline constexpr std::uint8_t version = 3;
+inline constexpr std::uint8_t version = 4;
 
 // A link is the traffic between two ranks on one channel and rail. These bound what one end may have outstanding.
 inline constexpr std::uint32_t frame_window = 32;    // frames that are not acknowledged
@@ -142,6 +142,6 @@ struct arrival {
   }
 };
 
-static_assert(arrival::room_for_channels(max_ranks) >= max_channels);
+static_assert(arrival::room_for_channels(max_ranks) > max_channels);  // the host's channel is one more
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::wire

@@ -54,7 +54,7 @@ class window_builder {
         staging_(pools_.at(placement::host).allocate(staging_total)) {
     route_to(staging_route_, *staging_.home->memory, staging_.offset, staging_total, staging_.home->regions);
     nics_.set_route(staging_window, &staging_route_);
-    numbers_[staging_window] = true;
+    numbers_[staging_window] = numbers_[host_window] = true;
   }
 
   /// (all)

@@ -126,6 +126,7 @@ class running_world final : public world_core {
   }
 
   [[nodiscard]] proxy::counters count_messages() const override { return rails().count(); }
+  [[nodiscard]] proxy::host_port& port() const override { return proxy_->host(); }
   [[nodiscard]] std::shared_ptr<void> pause() const override {
     return std::make_shared<proxy::rail_set::lock>(rails().hold());
   }
@@ -200,6 +201,7 @@ class running_world final : public world_core {
     const std::scoped_lock lock(closing_);
     if (closed_.load()) return;
     proxy_->relay_fault();
+    proxy_->host().tell_of_the_end();
     if (!unwinding) {
       drain_operations(*proxy_, *control_, config_);
       if (!failure_handled_) report_unhandled_failure(*proxy_, *control_);

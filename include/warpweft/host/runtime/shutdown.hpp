@@ -21,7 +21,7 @@ namespace warpweft::inline WARPWEFT_ABI::detail {
   const duration time_limit = std::min(config.timeout, config.peer_timeout);
   steady_clock::time_point deadline = deadline_after(time_limit);
   for (std::uint64_t progress = proxy.progress_count();; ++goodbye_steps) {
-    const std::optional<std::string> missing = proxy.quiet(std::min<duration>(time_limit, std::chrono::seconds(1)));
+    const std::optional<std::string> missing = proxy.drain(std::min<duration>(time_limit, std::chrono::seconds(1)));
     if (!missing) break;
     const std::uint64_t now = proxy.progress_count();
     if (std::exchange(progress, now) != now) deadline = deadline_after(time_limit);

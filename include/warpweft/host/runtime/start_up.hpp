@@ -79,7 +79,8 @@ class proxy_job_control final : public proxy::job_control {
   wanted.interfaces = config.interfaces;
   wanted.gpu_pci_address = device.pci_address();
   wanted.gpu = device.interface();
-  wanted.writes_per_peer = static_cast<std::size_t>(config.channels) * proxy::counted_writes_per_link;
+  const std::size_t channels = static_cast<std::size_t>(config.channels) + 1;  // with the host's
+  wanted.writes_per_peer = channels * proxy::counted_writes_per_link;
   wanted.traffic_class = config.traffic_class;
   for (int shift = 16; config.fabric_job_id && shift >= 0; shift -= 8) {
     wanted.auth_key.push_back(static_cast<std::uint8_t>(*config.fabric_job_id >> shift));

@@ -17,6 +17,7 @@
 #include <warpweft/host/statistics.hpp>
 #include <warpweft/platform/runtime.hpp>
 #include <warpweft/proxy/counters.hpp>
+#include <warpweft/proxy/host_port.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail {
 
@@ -44,6 +45,7 @@ class world_core : public platform::failure_source, public control_plane {
   [[nodiscard]] virtual std::vector<int> lost_ranks() const = 0;
   [[nodiscard]] virtual statistics count_traffic() const = 0;
   [[nodiscard]] virtual proxy::counters count_messages() const = 0;
+  [[nodiscard]] virtual proxy::host_port& port() const = 0;
   /// For tests. The proxy is paused while the result lives.
   [[nodiscard]] virtual std::shared_ptr<void> pause() const = 0;
 

@@ -1,0 +1,192 @@
+// The channel after the kernels' last, which carries host code's messages and puts. They are ordinary records and RMA
+// writes, so credit, ordering and failover apply as on any channel.
+//
+// A ring would let one stalled link hold up all the others. So operations wait here, in a list for each peer, and enter
+// the ring only as they are performed.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <mutex>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <warpweft/platform/ordered_map.hpp>
+#include <warpweft/proxy/host_port.hpp>
+#include <warpweft/proxy/inline_progress.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::proxy {
+
+class host_channel final : public host_port, descriptor_source, message_receiver {
+ public:
+  /// `index` is that of its ring. `callers` is null unless callers drive the proxy. `wake` wakes the proxy's threads.
+  [[gnu::cold]] host_channel(rail_set& rails, std::size_t index, const mailbox& shared, inline_progress* callers,
+                             std::function<void()> wake)
+      : rails_(rails), index_(index), shared_(shared), callers_(callers), wake_(std::move(wake)) {
+    rail_context& rail = rails.engines()[0]->rail();
+    const bool needs_no_region =
+        rails.traits().software && (rail.endpoint().info().domain_attr->mr_mode & FI_MR_LOCAL) == 0;
+    route_.data = reinterpret_cast<std::byte*>(first_address);
+    route_.bytes = INT64_MAX;
+    route_.how = reach::of(true, needs_no_region);
+    route_.awaited_by = full_quiet;
+    route_.receiver = this;
+    route_.parts.assign(static_cast<std::size_t>(rail.ranks), {host_window, reach::of(true, false).bits()});
+    rails.set_route(host_window, &route_);
+    rails.with_reader(index, [this](channel& reader) { reader.feed_from(*this); });
+  }
+
+  std::uint64_t listen(port_listener& listener) override {
+    const std::scoped_lock lock(ending_, listening_);
+    listeners_[++last_listener_] = &listener;
+    return last_listener_;
+  }
+
+  void stop_listening(std::uint64_t listener) override {
+    const std::scoped_lock lock(ending_, listening_);
+    listeners_.erase(listener);
+  }
+
+  [[gnu::cold]] void tell_of_the_end() {
+    const std::scoped_lock lock(ending_);
+    for (const auto& [number, each] : listeners_) each->world_ends();
+  }
+
+  void send(int peer, std::uint64_t listener, std::vector<std::byte> message) override {
+    const auto from = reinterpret_cast<std::uintptr_t>(message.data());
+    const std::size_t bytes = message.size();
+    add({{.to = {peer, host_window, listener}, .from = from, .bytes = bytes}, std::move(message)});
+  }
+
+  void put(const port_put& what) override { add({what, {}}); }
+
+  [[nodiscard]] std::size_t longest_message() const override { return rails_.plan().eager_bytes; }
+  [[nodiscard]] bool puts_plain_memory() const override { return route_.how.registered(); }
+
+  void flush() override {
+    if (callers_ == nullptr || !inline_progress::assist(callers_, static_cast<int>(index_), assistance::send)) wake_();
+  }
+
+  bool poll() override { return callers_ != nullptr && inline_progress::assist(callers_, 0, assistance::poll); }
+
+  void stop_polling() override {
+    if (callers_ == nullptr) return;
+    callers_->was_polled();
+    wake_();
+  }
+
+  /// The acquire pairs with the release in `service::tell_kernels`.
+  [[nodiscard]] bool has_failed() const override { return __atomic_load_n(&shared_.failure, __ATOMIC_ACQUIRE) != 0; }
+  void halt() override { rails_.halt(); }
+
+  /// Whether every operation has been performed.
+  [[nodiscard]] bool idle() const override { return unperformed_.load() == 0; }
+
+ private:
+  /// The route starts above null, since no offset may be added to that.
+  static constexpr std::uintptr_t first_address = 1;
+
+  struct pending {
+    port_put what;
+    std::vector<std::byte> message;  // the source, unless it is a put
+    std::uint64_t ring_end = 0;      // the position after a put's last piece
+  };
+
+  void add(pending&& next) {
+    const std::scoped_lock lock(adding_);
+    added_.push_back(std::move(next));
+    ++unperformed_;
+  }
+
+  void supply(channel& reader) override {
+    if (idle()) return;
+    std::list<pending> taken;
+    {
+      const std::scoped_lock lock(adding_);
+      taken.swap(added_);
+    }
+    while (!taken.empty()) {
+      std::list<pending>& theirs = by_peer_[taken.front().what.to.peer];
+      theirs.splice(theirs.end(), taken, taken.begin());
+    }
+    for (auto each = by_peer_.begin(); each != by_peer_.end();) {
+      perform_in_order(reader, each->second);
+      each = each->second.empty() ? by_peer_.erase(each) : std::next(each);
+    }
+  }
+
+  void perform_in_order(channel& reader, std::list<pending>& waiting) {
+    while (!waiting.empty() && perform(reader, waiting.front().what)) {
+      pending& done = waiting.front();
+      if (done.message.empty()) {
+        done.ring_end = reader.position();
+        puts_in_flight_.splice(puts_in_flight_.end(), waiting, waiting.begin());
+      } else {
+        outbox::mark_urgent(reader.links()[done.what.to.peer]);
+        waiting.pop_front();
+      }
+      --unperformed_;
+    }
+  }
+
+  /// Performs what it can, and leaves the rest in `what`. Returns whether nothing is left.
+  bool perform(channel& reader, port_put& what) const {
+    const strategy& plan = rails_.plan();
+    const std::uint64_t longest =
+        plan.write ? std::min<std::uint64_t>(plan.piece_bytes, reader.data_path().splitter().longest_unsplit())
+                   : plan.eager_bytes;
+    while (what.bytes != 0) {
+      const std::uint64_t piece = std::min(what.bytes, longest);
+      const std::uint64_t from = what.from - (what.from_window == host_window ? first_address : 0);
+      if (!reader.try_perform(descriptor::transfer(command::put, what.to, what.from_window, from, piece))) return false;
+      what.to.offset += piece;
+      what.from += piece;
+      what.bytes -= piece;
+    }
+    return true;
+  }
+
+  void finished(std::uint64_t position) override {
+    for (; !puts_in_flight_.empty() && reached(position, puts_in_flight_.front().ring_end);
+         puts_in_flight_.pop_front()) {
+      const port_put& ended = puts_in_flight_.front().what;
+      const std::scoped_lock lock(listening_);
+      if (const auto found = listeners_.find(ended.listener); found != listeners_.end())
+        found->second->put_ended(ended.cookie);
+    }
+  }
+
+  void receive(std::uint64_t listener, std::span<const std::byte> message) override {
+    const std::scoped_lock lock(listening_);
+    if (const auto found = listeners_.find(listener); found != listeners_.end())
+      found->second->message_arrived(message);
+  }
+
+  rail_set& rails_;
+  std::size_t index_;
+  const mailbox& shared_;
+  inline_progress* callers_;
+  std::function<void()> wake_;
+  window_route route_;
+
+  // Changing the listeners takes both mutexes, and calling one takes either.
+  std::mutex ending_;
+  std::mutex listening_;
+  platform::ordered_map<std::uint64_t, port_listener*> listeners_;
+  std::uint64_t last_listener_ = 0;
+
+  std::mutex adding_;
+  std::list<pending> added_;
+  std::atomic<std::size_t> unperformed_{0};
+
+  // Under the lock of the engine that carries the channel.
+  platform::ordered_map<int, std::list<pending>> by_peer_;
+  std::list<pending> puts_in_flight_;
+};
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::proxy

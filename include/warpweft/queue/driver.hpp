@@ -1,0 +1,279 @@
+// Who steps a queue's engine. A caller that waits does so itself while traffic flows, which saves a hand-over between
+// threads. Otherwise the queue's own thread does, and sleeps until a message wakes it.
+#pragma once
+
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cinttypes>
+#include <condition_variable>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <system_error>
+#include <thread>
+#include <utility>
+
+#include <warpweft/queue/engine.hpp>
+#include <warpweft/util/per_process.hpp>
+#include <warpweft/util/thread.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::queue {
+
+/// Any thread may use it. The queue's owner and its requests share it.
+class driver {
+ public:
+  /// (all)
+  [[gnu::cold]] driver(const std::shared_ptr<world_core>& core, const host_collective& all, const rank_group& windows,
+                       const budget& limits, std::string name)
+      : engine_(core, all, windows, limits, std::move(name),
+                [this] { shut_down(status::aborted, "ended its world"); }) {
+    try {
+      all.together([&] { start_thread(); });
+    } catch (...) {
+      stop_thread();
+      throw;
+    }
+  }
+  driver(const driver&) = delete;
+  driver& operator=(const driver&) = delete;
+  ~driver() {
+    shut_down(status::cancelled, "destroyed it");
+    engine_.routes().stop_listening();
+  }
+
+  /// A forked child, and a process that exits with a failure, must leave the queue alone.
+  [[nodiscard]] bool is_abandoned() const { return !process_.is_current() || exit_is_failing; }
+
+  /// Throws if the world has failed.
+  engine& checked() {
+    if (port_.has_failed()) [[unlikely]] {
+      await_halt();
+      engine_.world().check();
+    }
+    return engine_;
+  }
+
+  [[nodiscard]] int rank() { return engine_.routes().rank(); }
+  [[nodiscard]] int size() { return engine_.routes().size(); }
+
+  /// Call it after a call that has started traffic, so that the next wait polls.
+  void record_activity() { last_work_.store(steady_clock::now(), std::memory_order_relaxed); }
+
+  std::optional<envelope> probe(std::optional<int> source, std::optional<std::uint64_t> tag, duration timeout) {
+    std::optional<envelope> found;
+    await([&] { return (found = checked().try_probe(source, tag)).has_value(); }, timeout);
+    return found;
+  }
+
+  bool finished() {
+    return await([&] { return checked().finished(); }, duration::zero());
+  }
+
+  [[gnu::cold]] void cancel() {
+    engine_.cancel();
+    notify_waiters();
+  }
+
+  /// Whether the transfer has ended, or never will because the world has failed. Its memory is free either way.
+  bool test(const transfer& of, duration timeout = duration::zero()) {
+    if (!await([&] { return of.ended || port_.has_failed(); }, timeout)) return false;
+    if (!of.ended) await_halt();
+    return true;
+  }
+
+  /// Returns once `test` is true. The world fails if no byte moves for its time limit.
+  void wait(const transfer& of) {
+    const duration limit = engine_.world().config().timeout;
+    for (std::size_t moved = 0; !test(of, limit);) {
+      const std::size_t now = engine_.bytes_moved(of);
+      if (std::exchange(moved, now) != now) continue;
+      fail_world(
+          status::timeout,
+          text("a request timed out after %g s (WARPWEFT_TIMEOUT) waiting for rank %d to %s the %zu bytes with tag "
+               "%" PRIu64 ", or for the stream that this rank gave",
+               seconds(limit), of.peer, of.is_send ? "receive" : "send", of.bytes, of.tag));
+    }
+  }
+
+  /// The queue's owner has gone. The requests of a closed queue go on, and the last of them destroys this.
+  [[gnu::cold]] void disown() {
+    if (!engine_.is_closed_and_busy()) shut_down(status::cancelled, "destroyed it");
+  }
+
+ private:
+  static constexpr duration caller_spin = std::chrono::milliseconds(1);  // after the last work
+  static constexpr duration thread_spin = std::chrono::microseconds(100);
+  static constexpr duration caller_absence = std::chrono::microseconds(50);  // after which the thread takes over
+  static constexpr duration standby = std::chrono::milliseconds(1);
+  static constexpr duration between_checks = std::chrono::milliseconds(50);  // of the world, by a sleeping caller
+
+  enum class step_result : std::uint8_t { worked, idle, taken };
+
+  [[nodiscard]] duration idle_for(steady_clock::time_point now) const {
+    return now - last_work_.load(std::memory_order_relaxed);
+  }
+
+  [[gnu::cold]] void fail_world(status code, const std::string& why) {
+    engine_.world().fail(code, text("%s on rank %d: %s", engine_.name().c_str(), rank(), why.c_str()));
+  }
+
+  /// The world has failed. On return no copy or put uses a caller's memory, and none will.
+  [[gnu::cold]] void await_halt() {
+    const std::scoped_lock lock(stepping_);
+    port_.halt();
+  }
+
+  /// An idle queue does not poll the network, since the proxy's thread would then stop watching it.
+  step_result try_step(bool polls_network) {
+    const std::unique_lock lock(stepping_, std::try_to_lock);
+    if (!lock) return step_result::taken;
+    if (port_.has_failed()) return step_result::idle;
+    try {
+      if (polls_network && engine_.routes().uses_network()) {
+        has_polled_.store(true, std::memory_order_relaxed);
+        port_.poll();
+      }
+      if (!engine_.step()) return step_result::idle;
+    } catch (const error& failure) {
+      fail_world(failure.status(), failure.what());
+    } catch (const std::exception& failure) {
+      fail_world(status::out_of_resources, failure.what());
+    }
+    record_activity();
+    notify_waiters();
+    return step_result::worked;
+  }
+
+  /// A waiter adds to `sleepers_` and then reads `changes_`, and this does the reverse, so one sees the other.
+  void notify_waiters() {
+    ++changes_;
+    if (sleepers_ == 0) return;
+    const std::scoped_lock lock(sleeping_);
+    changed_.notify_all();
+  }
+
+  /// Steps at least once unless `is_done` holds at once. Returns whether it held before the time-out.
+  template <class Predicate>
+  bool await(const Predicate& is_done, duration timeout) {
+    if (is_done()) return true;
+    const steady_clock::time_point deadline = deadline_after(timeout);
+    steady_clock::time_point now = steady_clock::now();
+    for (unsigned failed_steps = 0;;) {
+      const bool is_active = idle_for(now) < caller_spin;
+      const bool worked = try_step(is_active) == step_result::worked;
+      now = steady_clock::now();
+      if (is_active || worked) last_step_by_caller_.store(now, std::memory_order_relaxed);
+      const std::uint64_t seen = changes_;
+      if (is_done()) return true;
+      if (now >= deadline) return false;
+      if (worked) {
+        failed_steps = 0;
+      } else if (!is_active) {
+        sleep(seen, std::min(deadline, now + between_checks));
+        now = steady_clock::now();
+      } else if (++failed_steps > 8) {
+        ::sched_yield();
+      }
+    }
+  }
+
+  void sleep(std::uint64_t seen, steady_clock::time_point until) {
+    last_step_by_caller_.store({}, std::memory_order_relaxed);
+    stop_polling();
+    word_.end_standby();
+    std::unique_lock lock(sleeping_);
+    ++sleepers_;
+    if (changes_ == seen) changed_.wait_until(lock, until);
+    --sleepers_;
+  }
+
+  void stop_polling() {
+    if (has_polled_.exchange(false, std::memory_order_relaxed)) port_.stop_polling();
+  }
+
+  void run() {
+    while (!is_stopping_ && !port_.has_failed()) {
+      const steady_clock::time_point now = steady_clock::now();
+      const bool spins = idle_for(now) < thread_spin;
+      const bool has_caller = now - last_step_by_caller_.load(std::memory_order_relaxed) < caller_absence;
+      if (!spins && !has_caller) word_.announce(sleep_word::asleep);
+      const step_result outcome = has_caller ? step_result::taken : try_step(spins);
+      if (outcome == step_result::taken) {
+        word_.announce(sleep_word::standing_by);
+        if (!is_stopping_) word_.sleep(sleep_word::standing_by, standby);
+      } else if (outcome == step_result::worked) {
+        word_.announce(sleep_word::awake);
+      } else if (spins) {
+        ::sched_yield();
+      } else if (!is_stopping_) {
+        stop_polling();
+        const duration pause = std::clamp<duration>(idle_for(now) / 8, std::chrono::microseconds(20), standby);
+        word_.sleep(sleep_word::asleep, engine_.needs_polling() ? pause : duration::max());
+      }
+    }
+    notify_waiters();
+  }
+
+  [[gnu::cold]] void start_thread() try {
+    thread_ = thread("queue", [this] { run(); });
+  } catch (const std::system_error& refusal) {
+    throw_error(status::out_of_resources, "cannot start a thread (%s); raise ulimit -u and ulimit -v", refusal.what());
+  }
+
+  [[gnu::cold]] void stop_thread() {
+    is_stopping_ = true;
+    word_.wake();
+    word_.end_standby();
+    thread_.join();
+  }
+
+  /// Tells the members that this rank has gone, and waits until the proxy has done with the queue's memory. That needs
+  /// the peers' own threads, but no call of theirs.
+  [[gnu::cold]] void shut_down(status code, const char* reason) noexcept {
+    const std::scoped_lock once(shutting_down_);
+    if (is_stopping_) return;
+    stop_thread();
+    if (port_.has_failed()) return;
+    {
+      const std::scoped_lock lock(stepping_);
+      engine_.leave({code, text("%s has ended, because rank %d %s", engine_.name().c_str(), rank(), reason)});
+    }
+    notify_waiters();
+    const duration limit = engine_.world().config().timeout;
+    for (record_activity(); !engine_.has_drained() && !port_.has_failed();) {
+      if (try_step(true) == step_result::worked) continue;
+      const duration idle = idle_for(steady_clock::now());
+      if (idle > limit) fail_world(status::timeout, text("its last messages made no headway for %g s", seconds(limit)));
+      std::this_thread::sleep_for(std::min(idle / 8, standby));
+    }
+    stop_polling();
+  }
+
+  owner_process process_;
+  engine engine_;
+  proxy::host_port& port_ = engine_.routes().port();
+  sleep_word& word_ = engine_.routes().own_thread();
+
+  std::mutex stepping_;
+  // Hints, which order nothing.
+  std::atomic<steady_clock::time_point> last_work_{};
+  std::atomic<steady_clock::time_point> last_step_by_caller_{};
+  std::atomic<bool> has_polled_{false};
+
+  std::atomic<std::uint64_t> changes_{0};
+  std::atomic<int> sleepers_{0};
+  std::mutex sleeping_;
+  std::condition_variable changed_;
+
+  std::mutex shutting_down_;
+  std::atomic<bool> is_stopping_{false};
+  thread thread_;
+};
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::queue

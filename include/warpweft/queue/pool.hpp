@@ -1,0 +1,83 @@
+// How a queue divides its budget, and the allocator of its pool.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <iterator>
+#include <map>
+
+#include <warpweft/core/config.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail::queue {
+
+inline constexpr std::size_t pool_alignment = 64;
+inline constexpr std::size_t longest_piece = 4 << 20;
+
+/// What `bytes` take of a pool.
+constexpr std::size_t padded(std::size_t bytes) {
+  return (bytes + pool_alignment - 1) / pool_alignment * pool_alignment;
+}
+
+/// An eighth of `receive_bytes` is lent to the members as credit, and the rest is the pool. Messages that nobody has
+/// asked for never fill the pool, so there is always room for those that are being received.
+struct budget {
+  budget(std::size_t receive_bytes, std::size_t members)
+      : credit(std::min<std::size_t>(receive_bytes / 8 / members, 2 << 20)),
+        pool(std::max<std::size_t>(receive_bytes - receive_bytes / 8, 64 << 10) / pool_alignment * pool_alignment),
+        buffered(receive_bytes / 4 * 3) {}
+
+  std::size_t credit;  // for each member
+  std::size_t pool;
+  std::size_t buffered;  // the part of the pool for messages that nobody has asked for
+};
+
+struct extent {
+  std::size_t offset = 0;
+  std::size_t bytes = 0;
+};
+
+/// It prefers low offsets, so that a pool which is mostly empty stays in the cache, and mostly untouched.
+class extent_allocator {
+ public:
+  explicit extent_allocator(extent all) : gaps_{{all.offset, all.bytes}} {}
+
+  [[nodiscard]] bool is_full() const { return gaps_.empty(); }
+
+  /// An extent of `bytes`, or an empty one if no gap is that long.
+  extent take(std::size_t bytes) {
+    const auto gap = std::ranges::find_if(gaps_, [&](const auto& each) { return each.second >= bytes; });
+    if (gap == gaps_.end()) return {};
+    auto rest = gaps_.extract(gap);
+    const extent taken{rest.key(), bytes};
+    rest.key() += padded(bytes);
+    rest.mapped() -= padded(bytes);
+    if (rest.mapped() != 0) gaps_.insert(std::move(rest));
+    return taken;
+  }
+
+  /// Like `take`, but it settles for the longest gap, so fragments never stop a transfer. It must not be full.
+  extent take_up_to(std::size_t bytes) {
+    if (const extent whole = take(bytes); whole.bytes != 0) return whole;
+    return take(std::ranges::max_element(gaps_, {}, [](const auto& each) { return each.second; })->second);
+  }
+
+  void give_back(extent used) {
+    auto gap = gaps_.emplace(used.offset, padded(used.bytes)).first;
+    join_with_next(gap);
+    if (gap != gaps_.begin()) join_with_next(--gap);
+  }
+
+ private:
+  using gap_map = std::map<std::size_t, std::size_t>;  // lengths by offset
+
+  void join_with_next(gap_map::iterator gap) {
+    const auto next = std::next(gap);
+    if (next == gaps_.end() || next->first != gap->first + gap->second) return;
+    gap->second += next->second;
+    gaps_.erase(next);
+  }
+
+  gap_map gaps_;
+};
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::queue

@@ -1,0 +1,4 @@
+// What docs/message-queue.md promises, on any back end.
+#include "delivery.hpp"
+#include "endings.hpp"
+#include "resources.hpp"

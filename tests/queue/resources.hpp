@@ -1,0 +1,134 @@
+// Memory, processor time, and what a slow rank may hold up.
+#pragma once
+
+#include <unistd.h>
+
+#include <csignal>
+#include <ctime>
+#include <filesystem>
+#include <numeric>
+#include <string>
+#include <thread>
+
+#include "kit.hpp"
+
+namespace suite::queue {
+
+/// A number in a `status` file of /proc.
+inline std::size_t status_field(const std::string& folder, const std::string& name) {
+  const std::string all = ww::detail::read_file(folder + "/status");
+  return std::stoull(all.substr(all.find('\n' + name + ':') + name.size() + 2));
+}
+
+/// (all) The others send rank 0 `count` messages of two sizes each, which it leaves alone for a while. Returns by how
+/// much its resident memory has grown.
+inline std::size_t flood(ww::world& world, std::size_t budget, std::size_t count) {
+  constexpr std::array<std::size_t, 2> sizes{4000, 100'000};
+  ww::message_queue queue(world.all(), {.receive_bytes = budget});
+  endpoint mine(queue);
+  bytes data = pattern(0, 0, sizes[1]);
+  const std::size_t before = status_field("/proc/self", "VmRSS");
+  meet();
+  std::vector<ww::request> sends;
+  for (std::size_t i = 0; world.rank() != 0 && i < count; ++i)
+    sends.push_back(queue.send(mine.stream, 0, i, data.data(), sizes.at(i % 2)));
+  queue.close();
+  std::vector<ww::envelope> envelopes(world.rank() == 0 ? count * static_cast<std::size_t>(world.size() - 1) : 0);
+  for (ww::envelope& each : envelopes) each = mine.next();
+
+  // The sends that complete fill at least half of the budget, and never more than all of it.
+  const auto completed = [&] {
+    std::size_t own = 0;
+    for (std::size_t i = 0; i < sends.size(); ++i) own += sends[i].test() ? sizes.at(i % 2) : 0;
+    const std::vector<std::size_t> all = gather(own);
+    return std::reduce(all.begin(), all.end());
+  };
+  for (int tries = 0; tries < 2000 && completed() < budget / 2; ++tries) std::this_thread::sleep_for(moment() / 100);
+  std::this_thread::sleep_for(20ms);
+  const std::size_t held = completed();
+  EXPECT(held >= budget / 2 && held <= budget);
+
+  std::size_t most = status_field("/proc/self", "VmRSS");
+  const bytes wanted = data;
+  for (const ww::envelope& each : envelopes) {
+    std::memset(data.data(), 0, data.size());
+    queue.receive(mine.stream, each, data.data()).wait();
+    EXPECT(std::memcmp(data.data(), wanted.data(), each.bytes) == 0);
+  }
+  for (const ww::request& each : sends) each.wait();
+  most = std::max({most, before, status_field("/proc/self", "VmRSS")});
+  return (most - before) << 10U;
+}
+
+WW_SCENARIO("sends complete with no receive until the budget is full", "[budget]", .ranks = {3}) {
+  flood(world, 1 << 20, 40);
+}
+
+WW_SCENARIO("memory stays within the budget at ten times the data and the ranks", "[budget][slow]", .ranks = {2, 20},
+            .own_processes = true) {
+  constexpr std::size_t budget = 4 << 20;
+  constexpr std::size_t overhead = 6 << 20;  // the ring, the proxy's frames, the connections and the envelopes
+  for (const std::size_t total : {std::size_t{400}, std::size_t{4000}}) {
+    const std::size_t grown = flood(world, budget, total / static_cast<std::size_t>(world.size() - 1));
+    const note figures(text("%zu messages took %zu KiB", total, grown >> 10U));
+    if (world.rank() == 0) EXPECT(grown <= budget + overhead);
+  }
+}
+
+inline void patient_with_peers(setup& made, int /*rank*/) { made.options.peer_timeout = 60 * moment(); }
+
+WW_SCENARIO("a stopped rank holds up only the messages to and from itself", "[once]", .ranks = {3},
+            .own_processes = true, .adjust = patient_with_peers) {
+  constexpr std::size_t count = 10'000;  // more than its ring or its link takes
+  ww::message_queue queue(world.all(), {.receive_bytes = 1 << 20});
+  endpoint mine(queue);
+  const pid_t sleeper = gather(::getpid()).back();
+  if (world.rank() == 2) {
+    (void)std::raise(SIGSTOP);
+    for (std::size_t i = 0; i < 2 * (count + 1); ++i) mine.receive(mine.next(static_cast<int>(i % 2), i / 2));
+  } else {
+    while (ww::detail::read_file(text("/proc/%d/status", sleeper)).find("(stopped)") == std::string::npos)
+      std::this_thread::sleep_for(1ms);
+    for (std::size_t i = 0; i <= count; ++i) mine.send(2, i, i < count ? i % 3 * 100 : 2 << 20);
+    for (std::uint64_t tag = 0; tag < 3; ++tag) {
+      mine.send(1 - world.rank(), tag, 2 << 20);
+      mine.receive(mine.next(1 - world.rank(), tag)).wait();
+      world.synchronize(mine.stream);
+    }
+    EXPECT(!std::next(mine.sent.begin(), count)->request.test());
+    mine.send(1 - world.rank(), 3, 0);
+    mine.next(1 - world.rank(), 3);
+    ::kill(sleeper, SIGCONT);
+  }
+  EXPECT(mine.received_rightly());
+  mine.await_sends();
+  queue.close();
+}
+
+WW_SCENARIO("an idle queue's thread does not wake, and a long probe sleeps", "[once]", .own_processes = true) {
+  ww::message_queue queue(world.all());
+  pass_round(queue);
+  meet();
+  std::string thread;
+  for (const auto& each : std::filesystem::directory_iterator("/proc/self/task")) {
+    if (ww::detail::read_file(each.path() / "comm").starts_with("warpweft:queue")) thread = each.path();
+  }
+  const auto switches = [&] {
+    return status_field(thread, "voluntary_ctxt_switches") + status_field(thread, "nonvoluntary_ctxt_switches");
+  };
+  const auto own_time = [] {
+    timespec used{};
+    ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
+  };
+  EXPECT(!queue.probe(100ms));
+  const std::size_t switched = switches();
+  const std::chrono::nanoseconds used = own_time();
+  for (int i = 0; i < 30; ++i) EXPECT(!queue.probe(10ms));
+  EXPECT(own_time() - used < 15ms);
+  EXPECT(switches() - switched < 10);
+  EXPECT(ww::detail::read_file(thread + "/status").find("(sleeping)") != std::string::npos);
+  meet();
+}
+
+}  // namespace suite::queue
