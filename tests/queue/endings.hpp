@@ -147,6 +147,7 @@ WW_SCENARIO("destroying an open queue cancels all but its completed sends", "[de
   endpoint mine(queue);
   complete_sends(queue);
   const ww::request& unwanted = mine.send(right_of(world), 7, 5 << 20);
+  meet();
   if (world.rank() == 0) queue = {};
   attempt([&] { unwanted.wait(); }).expect(ww::status::cancelled, {"rank 0", "destroyed"});
   if (world.rank() == 0) return;

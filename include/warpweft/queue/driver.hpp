@@ -19,6 +19,7 @@
 #include <thread>
 #include <utility>
 
+#include <warpweft/platform/cpu/yield_policy.hpp>
 #include <warpweft/queue/engine.hpp>
 #include <warpweft/util/per_process.hpp>
 #include <warpweft/util/thread.hpp>
@@ -178,7 +179,7 @@ class driver {
         sleep(seen, std::min(deadline, now + between_checks));
         now = steady_clock::now();
       } else if (++failed_steps > 8) {
-        ::sched_yield();
+        platform::cpu::this_threads_yield_policy.yield();
       }
     }
   }

@@ -115,7 +115,7 @@ class receiver {
         turns_.pop_front();
         continue;
       }
-      const extent place = pool_.take_up_to(std::min(next->bytes - next->cleared, pacing_for(peer).piece));
+      const extent place = pool_.take_up_to(next_piece_of(*next));
       next->awaited.push_back({next->cleared, place, true});
       next->cleared += place.bytes;
       from.in_flight += place.bytes;
@@ -198,6 +198,13 @@ class receiver {
                         : pool.on_host       ? pacing{2 << 20, 256 << 10}
                                              : pacing{4 * longest_piece, longest_piece};
     return {std::min(best.window, limits_.pool / 2), std::min(best.piece, padded(limits_.pool / 4))};
+  }
+
+  /// A message that is alone gets shorter pieces, so that its two ends work at the same time.
+  [[nodiscard]] std::size_t next_piece_of(const incoming& message) const {
+    const std::size_t longest = pacing_for(message.peer).piece;
+    const std::size_t alone = std::max<std::size_t>(padded(message.bytes / 8), 256 << 10);
+    return std::min({message.bytes - message.cleared, longest, messages_.size() == 1 ? alone : longest});
   }
 
   source_state& source_of(int peer) { return sources_[static_cast<std::size_t>(peer)]; }
