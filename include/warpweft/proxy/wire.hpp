@@ -141,6 +141,6 @@ struct arrival {
   }
 };
 
-static_assert(arrival::room_for_channels(max_ranks) >= max_channels);
+static_assert(arrival::room_for_channels(max_ranks) > max_channels);  // the host's channel is one more
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::wire
