@@ -32,11 +32,8 @@ SECTIONS = {
         Job("network", "put_signal,put_async,put,get", "8..1M"),
         Job("direct", "put_signal,put_async", "8..1M", ["shmem"]),
     ],
-    "uneven": [
-        Job(route, *work, ["mpi"])
-        for route in ("direct", "network")
-        for work in (("all_to_all_v", "8,64K,1M,32M"), ("moe", "56K,896K"))
-    ],
+    "uneven": [Job(route, "all_to_all_v", "8,64K,1M,32M", ["mpi"]) for route in ("direct", "network")],
+    "moe": [Job(route, "moe", "896K,28M", ["mpi"]) for route in ("direct", "network")],
     "tenfold": [Job(route, "put_async,all_reduce,all_to_all", "32M,320M") for route in ("direct", "network")],
     "ranks": [
         Job(route, "barrier,all_reduce,all_to_all", "8,1M", ["mpi"], ranks)

@@ -41,6 +41,7 @@ SECTIONS = {
             "64K,1M",
         )
     ],
+    "experts": [Run("warpweft,nccl", "--work moe --launch graph --sizes 896K,28M", "14K")],
     "puts": [
         Run("warpweft-window,nvshmem", "--gpus 1 --work put_signal --sizes 8,4K,64K", "8,4K"),
         Run("warpweft-window,nvshmem", "--gpus 1 --work warp_put,block_put --sizes 256,7168,1M", "256,7168"),

@@ -14,6 +14,7 @@ Cells = dict[str, Row]  # by library
 
 STREAMS = ("warp_put", "block_put")
 PUTS = ("put_signal", *STREAMS)
+TOKEN_BYTES = 7168
 COLOURS = {
     "warpweft": "#0072b2",
     "warpweft-window": "#56b4e9",
@@ -67,6 +68,8 @@ def goal(setup: Setup, case: Case, peer: str) -> float | None:
     """The most that warpweft's time may be, over the peer's."""
     if peer == "NVSHMEM":
         return 1 / 0.95 if case.work in STREAMS else 1.1
+    if case.work == "moe":
+        return 0.5 if peer == "NCCL" and case.bytes == 128 * TOKEN_BYTES else None
     if case.work == "all_reduce" and setup.launch == "graph" and case.bytes <= 64 << 10:
         return 0.5 if peer == "NCCL" else 1.25
     return 1 if peer == "NCCL" and 1 << 20 <= case.bytes <= 128 << 20 else None
@@ -100,6 +103,8 @@ def print_table(setup: Setup, table: Table) -> None:
     libraries = list(dict.fromkeys(name for cells in table.values() for name in cells))
     is_put = next(iter(table)).work in PUTS
     ratios = [ratio for ratio in (PUT_RATIOS if is_put else COLLECTIVE_RATIOS) if ratio.ours in libraries]
+    if next(iter(table)).work == "moe":
+        ratios = [ratio for ratio in ratios if ratio.peer == "NCCL"]
     how = "" if is_put else f", {setup.type}, {'in a graph' if setup.launch == 'graph' else 'eager'}"
     print(f"\n## {setup.section.capitalize()}: {setup.where()}{how}\n")
     print("Microseconds for one. A ratio is warpweft's time over the peer's, with its goal in brackets.\n")
@@ -108,7 +113,8 @@ def print_table(setup: Setup, table: Table) -> None:
     print(f"| {' | '.join(heads)} |\n|{'---|' * len(heads)}")
     verdicts: Counter[str] = Counter()
     for case, cells in table.items():
-        line = [case.work, summary.size_text(case.bytes), str(1 if case.work == "put_signal" else case.blocks)]
+        size = f"{case.bytes // TOKEN_BYTES:,} tokens" if case.work == "moe" else summary.size_text(case.bytes)
+        line = [case.work, size, str(1 if case.work == "put_signal" else case.blocks)]
         line += [cell_text(case, cells.get(name)) for name in libraries]
         for ratio in ratios:
             text, verdict = judge(setup, case, cells, ratio)

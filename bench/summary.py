@@ -19,6 +19,10 @@ TARGETS = [
     Target("Same host, stream of 8 B put_value", "direct", "put_value", 8, "OpenSHMEM", 3),
     Target("Same host, stream of 1 MiB put_async", "direct", "put_async", 1 << 20, "OpenSHMEM", 1),
     Target("TCP, 32 MiB all_reduce", "network", "all_reduce", 32 << 20, "Gloo", 1.5),
+    Target("Same host, MoE of 128 tokens", "direct", "moe", 128 * 7168, "MPI", 3),
+    Target("Same host, MoE of 4,096 tokens", "direct", "moe", 4096 * 7168, "MPI", 3),
+    Target("TCP, MoE of 128 tokens", "network", "moe", 128 * 7168, "MPI", 1.2),
+    Target("TCP, MoE of 4,096 tokens", "network", "moe", 4096 * 7168, "MPI", 1.2),
 ]
 SIXTEEN = [
     (route, work, size)

@@ -11,6 +11,7 @@ else()  # CMake takes a .cu file for CUDA
   file(CONFIGURE OUTPUT "${probe}" CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/probe.cu\"\n")
 endif()
 warpweft_add_program(compare_harness TYPE STATIC HEADER_ONLY SOURCES ${probe} HOST_SOURCES main.cpp options.cpp)
+target_include_directories(compare_harness PUBLIC ..)
 warpweft_add_program(compare-warpweft SOURCES warpweft.cpp LIBRARIES compare_harness)
 
 # add_compared(family [FOLDER folder] [LIBRARIES file...])

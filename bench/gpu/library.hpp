@@ -71,8 +71,11 @@ class library {
   /// By all ranks, while no kernel runs: whatever the first call of this kind and size must do only once.
   virtual void prepare(const trial& /*next*/) {}
 
-  /// One collective call, or one kernel of puts.
+  /// One collective call, one dispatch and combine, or one kernel of puts.
   virtual void enqueue(const trial& next) = 0;
+
+  /// By all ranks, after a sample of `work::moe`: enqueues the experts and one more combine, which are not timed.
+  virtual void answer_and_combine() {}
 
   /// Waits for the stream, and throws if the library has failed.
   virtual void synchronize() = 0;

@@ -36,6 +36,9 @@ trial plan_trial(const options& chosen, work kind, std::size_t bytes, int rank) 
     const std::size_t most = static_cast<std::size_t>(chosen.asked.blocks) * 4096;
     next.puts = repeats != 0 ? repeats : std::clamp<std::size_t>(256 * mebibyte / bytes, 1, most);
     next.count *= next.puts;
+  } else if (kind == work::moe) {
+    next.bytes = bench::moe::tokens_in(bytes) * bench::moe::hidden;
+    next.count = next.bytes;
   } else if (kind != work::all_reduce) {
     next.count = std::max<std::size_t>(next.count / ranks, 1) * ranks;
     next.bytes = next.count * size_of(chosen.type);
@@ -127,6 +130,8 @@ class rank_runner {
     probe_->stop();
     ranks_.barrier();
     probe_->release();
+    settle();
+    if (next.kind == work::moe) library_->answer_and_combine();
     settle();
     return {probe_->microseconds(), probe_->verify(next)};
   }

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "library.hpp"
+#include "nccl_moe.cuh"
 #include "runtime.cuh"
 
 #define NCCL_CHECK(call) check_nccl(call, #call)
@@ -19,13 +20,32 @@ void check_nccl(ncclResult_t outcome, const char* call) {
 struct member {
   ncclComm_t communicator;
   rank_buffers buffers;
+  std::unique_ptr<packed_rows> mixture{};
 
+  void exchange(packed_rows::exchange rows) const {
+    const auto stream = static_cast<cudaStream_t>(buffers.stream);
+    NCCL_CHECK(ncclGroupStart());
+    for (int peer = 0; peer < std::ssize(rows.sent); ++peer) {
+      const std::size_t sent = rows.sent[peer] * rows.row_bytes;
+      const std::size_t received = rows.received[peer] * rows.row_bytes;
+      if (sent != 0) NCCL_CHECK(ncclSend(rows.from, sent, ncclUint8, peer, communicator, stream));
+      if (received != 0) NCCL_CHECK(ncclRecv(rows.to, received, ncclUint8, peer, communicator, stream));
+      rows.from += sent;
+      rows.to += received;
+    }
+    NCCL_CHECK(ncclGroupEnd());
+  }
+
+  /// NCCL's calls alone.
   void enqueue(const trial& next) const {
     const ncclDataType_t type = next.type == element::float32 ? ncclFloat32 : ncclBfloat16;
     const auto stream = static_cast<cudaStream_t>(buffers.stream);
     const void* in = buffers.in;
     void* out = buffers.out;
-    if (next.kind == work::all_reduce) {
+    if (next.kind == work::moe) {
+      exchange(mixture->there());
+      exchange(mixture->back());
+    } else if (next.kind == work::all_reduce) {
       NCCL_CHECK(ncclAllReduce(in, out, next.count, type, ncclSum, communicator, stream));
     } else if (next.kind == work::all_gather) {
       NCCL_CHECK(ncclAllGather(in, out, next.part(), type, communicator, stream));
@@ -39,7 +59,7 @@ struct member {
 
 class nccl_library final : public library {
  public:
-  nccl_library(const job& asked, int rank, rendezvous& ranks) {
+  nccl_library(const job& asked, int rank, rendezvous& ranks) : ranks_(ranks) {
     constexpr std::size_t page = 2 << 20;
     const std::size_t room = (asked.room + page - 1) / page * page;
     const bool windows = asked.library == "nccl-window";
@@ -71,6 +91,8 @@ class nccl_library final : public library {
   /// NCCL connects ranks at the first call that needs them, which may wait for the whole GPU. As one group, all ranks
   /// connect before any of their kernels starts.
   void prepare(const trial& next) override {
+    if (next.kind == work::moe) mine_.mixture = std::make_unique<packed_rows>(next);
+    ranks_.barrier();
     if (next.rank != 0) return;
     NCCL_CHECK(ncclGroupStart());
     for (const member* each : members_) each->enqueue(next);
@@ -78,10 +100,22 @@ class nccl_library final : public library {
     for (const member* each : members_) GPU_CHECK(StreamSynchronize(static_cast<cudaStream_t>(each->buffers.stream)));
   }
 
-  void enqueue(const trial& next) override { mine_.enqueue(next); }
+  void enqueue(const trial& next) override {
+    if (next.kind == work::moe) mine_.mixture->pack(stream_.get(), mine_.buffers.in);
+    mine_.enqueue(next);
+    if (next.kind == work::moe) mine_.mixture->sum(stream_.get(), mine_.buffers.out);
+  }
+
+  void answer_and_combine() override {
+    mine_.mixture->answer(stream_.get());
+    mine_.exchange(mine_.mixture->back());
+    mine_.mixture->sum(stream_.get(), mine_.buffers.out);
+  }
+
   void synchronize() override { GPU_CHECK(StreamSynchronize(stream_.get())); }
 
  private:
+  rendezvous& ranks_;
   owner<cudaStream_t> stream_ = make_stream();
   owner<void*> memory_;
   owner<ncclComm_t> communicator_;

@@ -19,8 +19,9 @@ Measures one library, with ranks as threads, checks the data, and prints a line 
 
   --library NAME  warpweft, warpweft-window, nccl, nccl-window, nvshmem, bare-one-step, bare-two-step, bare-window or
                   bare-staged. Its first word is the program's FAMILY.
-  --work LIST     all_reduce, all_gather, reduce_scatter, all_to_all; or put_signal, warp_put, block_put
-  --sizes LIST    bytes in a collective's larger buffer, or in one put: multiples of 8, such as 16,64K,1M
+  --work LIST     all_reduce, all_gather, reduce_scatter, all_to_all; or moe; or put_signal, warp_put, block_put
+  --sizes LIST    bytes in a collective's larger buffer, or in one put: multiples of 8, such as 16,64K,1M.
+                  For moe, a rank's tokens of 7,168 bytes: 896K is 128 of them.
   --type TYPE     float or bfloat16 (default: float)
   --launch HOW    graph or eager, for collectives (default: eager)
   --ranks N       2 to 16 (default: one for each GPU; 8 on one GPU; 2 for puts)
@@ -61,6 +62,7 @@ std::vector<work> read_kinds(std::string_view option, std::string_view text) {
   for (const std::string& name : read_list(option, text)) {
     kinds.push_back(static_cast<work>(read_choice(option, name, work_names)));
     if (is_collective(kinds.back()) != is_collective(kinds.front())) refuse(option, text, "collectives or puts");
+    if ((kinds.back() == work::moe) != (kinds.front() == work::moe)) refuse(option, text, "moe only by itself");
   }
   return kinds;
 }
@@ -120,6 +122,7 @@ options read_options(int argc, char** argv) {
     }
     read_option(chosen, argv[i], i + 1 < argc ? argv[i + 1] : "");
   }
+  if (chosen.kinds.front() == work::moe) chosen.type = element::bfloat16;
   if (!is_collective(chosen.kinds.front())) {
     if (chosen.asked.ranks > 2) refuse("--ranks", std::to_string(chosen.asked.ranks), "2 for puts");
     chosen.asked.ranks = 2;

@@ -7,11 +7,22 @@
 
 #include <warpweft/core/config.hpp>
 
+#include "moe/shape.hpp"
+
 namespace compare {
 
-enum class work : std::uint8_t { all_reduce, all_gather, reduce_scatter, all_to_all, put_signal, warp_put, block_put };
+enum class work : std::uint8_t {
+  all_reduce,
+  all_gather,
+  reduce_scatter,
+  all_to_all,
+  moe,
+  put_signal,
+  warp_put,
+  block_put
+};
 inline constexpr std::array work_names{"all_reduce", "all_gather", "reduce_scatter", "all_to_all",
-                                       "put_signal", "warp_put",   "block_put"};
+                                       "moe",        "put_signal", "warp_put",       "block_put"};
 
 enum class element : std::uint8_t { float32, bfloat16 };
 inline constexpr std::array element_names{"float", "bfloat16"};
@@ -27,7 +38,7 @@ struct trial {
   element type;
   int rank;
   int ranks;
-  std::size_t bytes;    // of a collective's larger buffer, or of one put
+  std::size_t bytes;    // of a collective's larger buffer, of a mixture's tokens, or of one put
   std::size_t count;    // the elements that a call touches in its larger buffer
   std::size_t puts;     // in one kernel; 0 for a collective
   std::uint32_t round;  // each has data of its own
@@ -50,13 +61,21 @@ struct trial {
       case work::reduce_scatter: return index < part() ? sum(mine + index) : untouched;
       case work::all_gather: return input(static_cast<int>(index / part()), index % part());
       case work::all_to_all: return input(static_cast<int>(index / part()), mine + index % part());
+      case work::moe: return combined(index);
       case work::put_signal: return input(1 - rank, index);
       default: return rank == 1 ? input(0, index) : untouched;  // a stream of puts goes from rank 0 to rank 1
     }
   }
 
   WARPWEFT_HOST_DEVICE void fill(void* in, void* out, std::size_t index) const {
-    store(in, index, input(rank, index));
+    if (kind == work::moe) {
+      static_cast<std::uint8_t*>(in)[index] = input_byte(index);
+      if (index % bench::moe::elements_per_scale_byte == 0) {
+        static_cast<std::uint8_t*>(in)[scale_of(index)] = input_byte(scale_of(index));
+      }
+    } else {
+      store(in, index, input(rank, index));
+    }
     store(out, index, untouched);
   }
 
@@ -72,6 +91,24 @@ struct trial {
   [[nodiscard]] WARPWEFT_HOST_DEVICE float sum(std::size_t index) const {
     float total = 0;
     for (int owner = 0; owner < ranks; ++owner) total += input(owner, index);
+    return total;
+  }
+
+  [[nodiscard]] WARPWEFT_HOST_DEVICE std::uint8_t input_byte(std::size_t index) const {
+    return static_cast<std::uint8_t>(input(rank, index));
+  }
+
+  [[nodiscard]] WARPWEFT_HOST_DEVICE std::size_t scale_of(std::size_t index) const {
+    return count + (index / bench::moe::elements_per_scale_byte);
+  }
+
+  [[nodiscard]] WARPWEFT_HOST_DEVICE float combined(std::size_t index) const {
+    using namespace bench::moe;
+    float total = 0;
+    for (std::size_t k = 0; k < top_k; ++k) {
+      const std::size_t choice = (index / hidden * top_k) + k;
+      total += weight_of(choice) * answer(input_byte(index), input_byte(scale_of(index)), expert_of(rank, choice));
+    }
     return total;
   }
 

@@ -1,11 +1,13 @@
 // warpweft in the comparison, through its public API: with plain buffers, and with the buffers in windows.
 #include <cstdlib>
+#include <memory>
 #include <stdexcept>
 #include <string>
 
 #include <warpweft/warpweft.hpp>
 
 #include "library.hpp"
+#include "moe/layer.hpp"
 #include "puts.hpp"
 
 namespace compare {
@@ -75,9 +77,16 @@ class warpweft_library final : public library {
 
   [[nodiscard]] bool offers(const trial& next) const override { return windows_ || is_collective(next.kind); }
 
+  void prepare(const trial& next) override {
+    if (next.kind != work::moe) return;
+    mixture_ = std::make_unique<bench::moe::layer>(world_, stream_, bench::moe::tokens_in(next.bytes));
+  }
+
   void enqueue(const trial& next) override {
     if (!is_collective(next.kind)) {
       enqueue_puts(next);
+    } else if (next.kind == work::moe) {
+      mixture_->dispatch_and_combine(buffers().in, buffers().out);
     } else if (next.type == element::float32) {
       enqueue_collective<float>(next);
     } else {
@@ -85,6 +94,7 @@ class warpweft_library final : public library {
     }
   }
 
+  void answer_and_combine() override { mixture_->answer_and_combine(buffers().out); }
   void synchronize() override { world_.synchronize(stream_); }
 
  private:
@@ -124,6 +134,7 @@ class warpweft_library final : public library {
   ww::signal_array arrived_ = world_.allocate_signals(1);
   ww::team_view team_;
   ww::stream stream_;
+  std::unique_ptr<bench::moe::layer> mixture_;
   word signals_ = 0;
 };
 

@@ -29,6 +29,7 @@ class contender {
   virtual void load(std::span<const std::byte> input, std::span<const std::byte> output) = 0;
   /// (all) Returns the seconds that it took. Work that waits also notes each repeat's seconds in `laps`, if given.
   virtual double run(std::uint64_t repeats, std::span<double> laps) = 0;
+  /// (all) Gives the output.
   virtual void unload(std::span<std::byte> output) = 0;
 };
 
@@ -73,7 +74,7 @@ double time_steps(std::uint64_t repeats, std::span<double> laps, Step step) {
 class host_contender : public contender {
  public:
   void load(std::span<const std::byte> input, std::span<const std::byte> output) final;
-  void unload(std::span<std::byte> output) final;
+  void unload(std::span<std::byte> output) override;
 
  protected:
   /// Page-aligned buffers, with the input first and one word to spare after the output.

@@ -1,10 +1,13 @@
 #include "harness/workload.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <stdexcept>
 #include <string>
 #include <vector>
+
+#include "moe/shape.hpp"
 
 namespace bench {
 namespace {
@@ -64,15 +67,25 @@ void check_transfer(const workload& load, word stamp, std::uint64_t repeats, std
   }
 }
 
-void check_collective(const workload& load, word stamp, std::span<const std::byte> output) {
-  if (load.kind == work::moe) {
-    constexpr std::size_t floats = sizeof(token) / sizeof(float);
-    for (std::size_t answer = 0; answer < load.tokens() * top_k; ++answer) {
-      const std::size_t first = answer / top_k * floats;
-      expect<float>(load, output, floats, [&](std::size_t i) { return float_of(stamp, load.rank, first + i); });
+void check_mixture(const workload& load, word stamp, std::span<const std::byte> output) {
+  std::vector<std::uint8_t> input(load.input_bytes());
+  load.fill(stamp, std::as_writable_bytes(std::span(input)));
+  const std::uint8_t* scales = &input[load.tokens() * moe::hidden];
+  std::array<std::uint16_t, moe::hidden> row{};
+  for (std::size_t token = 0; token < load.tokens(); ++token) {
+    std::array<float, moe::hidden> sums{};
+    for (std::size_t choice = token * moe::top_k; choice < (token + 1) * moe::top_k; ++choice) {
+      moe::answer_row(row.data(), &input[token * moe::hidden], scales + (token * moe::scale_bytes),
+                      moe::expert_of(load.rank, choice));
+      const float weight = moe::weight_of(choice);
+      for (std::size_t i = 0; i < moe::hidden; ++i)
+        sums[i] += weight * std::bit_cast<float>(std::uint32_t{row[i]} << 16U);
     }
-    return;
+    expect<std::uint16_t>(load, output, moe::hidden, [&](std::size_t i) { return moe::exact_half(sums[i]); });
   }
+}
+
+void check_collective(const workload& load, word stamp, std::span<const std::byte> output) {
   const std::size_t count = load.count();
   const std::size_t mine = static_cast<std::size_t>(load.rank) * count;
   if (load.kind == work::all_reduce || load.kind == work::reduce_scatter) {
@@ -105,11 +118,11 @@ std::size_t workload::count(int from, int to) const {
   return count() * static_cast<std::size_t>(1 + (from + 2 * to + 1) % 3) / 2;
 }
 
-std::size_t workload::tokens() const { return std::max<std::size_t>(1, bytes / sizeof(token)); }
+std::size_t workload::tokens() const { return moe::tokens_in(bytes); }
 
 double workload::bus_factor() const {
   if (kind == work::broadcast) return 1;
-  if (kind == work::moe) return 2.0 * top_k * (ranks - 1) / ranks;
+  if (kind == work::moe) return 3.0 * moe::top_k * (ranks - 1) / ranks;  // a byte there and two back
   return (kind == work::all_reduce ? 2.0 : 1.0) * (ranks - 1) / ranks;
 }
 
@@ -120,7 +133,7 @@ std::size_t workload::input_bytes() const {
     case work::all_to_all:
     case work::reduce_scatter: return part * static_cast<std::size_t>(ranks);
     case work::all_to_all_v: return 2 * part * static_cast<std::size_t>(ranks);
-    case work::moe: return tokens() * sizeof(token);
+    case work::moe: return tokens() * moe::record_bytes;
     default: return bytes;
   }
 }
@@ -132,13 +145,13 @@ std::size_t workload::output_bytes() const {
     case work::issue: return scatter_slots * sizeof(word);
     case work::all_gather: return input_bytes() * static_cast<std::size_t>(ranks);
     case work::reduce_scatter: return count() * sizeof(float);
-    case work::moe: return input_bytes() * top_k;
+    case work::moe: return tokens() * moe::hidden * sizeof(std::uint16_t);
     default: return input_bytes();
   }
 }
 
 void workload::fill(word stamp, std::span<std::byte> input) const {
-  if (is_collective(kind)) {
+  if (is_collective(kind) && kind != work::moe) {
     write_each<float>(input, [&](std::size_t i) { return float_of(stamp, rank, i); });
   } else {
     write_each<word>(input, [&](std::size_t i) { return word_of(stamp, rank, i); });
@@ -146,7 +159,9 @@ void workload::fill(word stamp, std::span<std::byte> input) const {
 }
 
 void workload::check(word stamp, std::uint64_t repeats, std::span<const std::byte> output) const {
-  if (is_collective(kind)) {
+  if (kind == work::moe) {
+    check_mixture(*this, stamp, output);
+  } else if (is_collective(kind)) {
     check_collective(*this, stamp, output);
   } else {
     check_transfer(*this, stamp, repeats, output);

@@ -6,8 +6,6 @@
 #include <cstdint>
 #include <span>
 
-#include <warpweft/core/config.hpp>
-
 namespace bench {
 
 enum class work : std::uint8_t {
@@ -60,7 +58,7 @@ inline constexpr std::array<work_traits, 19> works{{
     {.name = "reduce_scatter", .meaning = "a sum of floats", .sized = true},
     {.name = "broadcast", .meaning = "floats, from rank 0", .sized = true},
     {.name = "barrier", .meaning = "of all ranks"},
-    {.name = "moe", .meaning = "dispatch and combine of 7,168-byte tokens, each to 4 experts", .sized = true},
+    {.name = "moe", .meaning = "dispatch and combine, each to 8 of 256 experts; 896K is 128 tokens", .sized = true},
 }};
 
 constexpr const work_traits& traits(work kind) { return works.at(static_cast<std::size_t>(kind)); }
@@ -71,19 +69,6 @@ using word = std::uint64_t;
 /// Scattered put number i writes `input[0] + slot` to slot i * scatter_step % scatter_slots.
 inline constexpr std::size_t scatter_slots = 65536;
 inline constexpr std::size_t scatter_step = 40503;
-
-/// The experts of `moe` return a token as it came, so only the communication is timed.
-struct alignas(16) token {
-  std::array<std::byte, 7168> bytes;
-};
-inline constexpr std::size_t top_k = 4;
-
-/// Where choice `answer % top_k` of token `answer / top_k` on `rank` goes.
-WARPWEFT_HOST_DEVICE inline int expert_rank(std::size_t answer, int rank, int ranks) {
-  const std::uint32_t bits =
-      (static_cast<std::uint32_t>(answer) + (static_cast<std::uint32_t>(rank) << 24U)) * 0x9e3779b9U;
-  return static_cast<int>((bits >> 16U) % static_cast<std::uint32_t>(ranks));
-}
 
 /// One row of the results, as one rank sees it.
 ///

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <vector>
 
+#include "peers/mpi_experts.hpp"
 #include "peers/peer.hpp"
 
 namespace bench {
@@ -55,59 +56,6 @@ class mpi final : public host_contender {
   std::vector<int> received_ = sent_;
   std::vector<int> sent_from_ = sent_;
   std::vector<int> received_at_ = sent_;
-};
-
-/// Packs the tokens by destination, trades the counts, sends the tokens there and back, and unpacks them.
-class mpi_experts final : public host_contender {
- public:
-  explicit mpi_experts(const workload& load)
-      : host_contender(load), sent_(static_cast<std::size_t>(load.ranks)), packed_(load.tokens() * top_k) {}
-
-  [[nodiscard]] std::string name() const override { return "MPI"; }
-
-  double run(std::uint64_t repeats, std::span<double> laps) override {
-    MPI_Datatype unit = MPI_DATATYPE_NULL;
-    MPI_Type_contiguous(sizeof(token), MPI_BYTE, &unit);
-    MPI_Type_commit(&unit);
-    const double seconds = time_steps(repeats, laps, [&](std::uint64_t) { step(unit); });
-    MPI_Type_free(&unit);
-    return seconds;
-  }
-
- private:
-  [[nodiscard]] std::size_t peer_for(std::size_t answer) const {
-    return static_cast<std::size_t>(expert_rank(answer, load_.rank, load_.ranks));
-  }
-
-  template <class Visit>
-  void for_each_packed(Visit visit) {
-    next_ = sent_from_;
-    for (std::size_t answer = 0; answer < packed_.size(); ++answer) {
-      visit(answer, packed_[static_cast<std::size_t>(next_[peer_for(answer)]++)]);
-    }
-  }
-
-  void step(MPI_Datatype unit) {
-    std::fill(sent_.begin(), sent_.end(), 0);
-    for (std::size_t answer = 0; answer < packed_.size(); ++answer) ++sent_[peer_for(answer)];
-    MPI_Alltoall(sent_.data(), 1, MPI_INT, received_.data(), 1, MPI_INT, MPI_COMM_WORLD);
-    std::exclusive_scan(sent_.begin(), sent_.end(), sent_from_.begin(), 0);
-    std::exclusive_scan(received_.begin(), received_.end(), received_at_.begin(), 0);
-    for_each_packed([&](std::size_t answer, token& place) { place = input<token>()[answer / top_k]; });
-    MPI_Alltoallv(packed_.data(), sent_.data(), sent_from_.data(), unit, inbox_.data(), received_.data(),
-                  received_at_.data(), unit, MPI_COMM_WORLD);
-    MPI_Alltoallv(inbox_.data(), received_.data(), received_at_.data(), unit, packed_.data(), sent_.data(),
-                  sent_from_.data(), unit, MPI_COMM_WORLD);
-    for_each_packed([&](std::size_t answer, const token& place) { output<token>()[answer] = place; });
-  }
-
-  std::vector<int> sent_;
-  std::vector<int> received_ = sent_;
-  std::vector<int> sent_from_ = sent_;
-  std::vector<int> received_at_ = sent_;
-  std::vector<int> next_;
-  std::vector<token> packed_;
-  std::vector<token> inbox_ = std::vector<token>(packed_.size() * sent_.size());
 };
 
 std::unique_ptr<contender> contender_for(const workload& load) {

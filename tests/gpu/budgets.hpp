@@ -45,6 +45,9 @@ inline std::vector<budget> all() {
        .loads_in_flight = 8,
        .loops = 2},
       {.kernels = "*tree_kernel*", .registers = 96, .vgprs = 160, .call_stack = 192, .scalar_spills = 64},
+      {.kernels = "*dispatch_kernel*", .registers = 96, .vgprs = 96, .loads_in_flight = 8, .loops = 2},
+      {.kernels = "*combine_kernel*", .registers = 96, .vgprs = 96, .loads_in_flight = 8, .loops = 3},
+      {.kernels = "*combine_weights_kernel*", .registers = 96, .vgprs = 96},
       {.kernels = "probe_all_reduce", .registers = 96, .vgprs = 128, .call_stack = 192, .scalar_spills = 80},
   };
 }

@@ -6,6 +6,7 @@
 #include <warpweft/device.hpp>
 #include <warpweft/host/stream/collective_kernels.hpp>
 #include <warpweft/host/stream/operation_kernels.hpp>
+#include <warpweft/moe/stream_calls.hpp>
 
 namespace ww = warpweft;
 
@@ -31,6 +32,11 @@ extern const std::array float_calls{stream_call<ww::operation::all_reduce, sum_o
 extern const auto bfloat16_call = stream_call<ww::operation::all_reduce, sum_of<ww::bfloat16>>;
 extern const auto pair_call = &collective::enqueue_tree<collective::send_recv_call>;
 extern const auto uneven_call = &collective::enqueue_tree<collective::trade_counts_call>;
+
+namespace mixture = ww::detail::mixture;
+
+extern const std::array moe_kernels{&mixture::dispatch_kernel<mixture::request>, &mixture::combine_kernel<ww::bfloat16>,
+                                    &mixture::combine_weights_kernel<mixture::request>};
 
 extern "C" {
 

@@ -21,7 +21,8 @@ bool agree(const char* name) {
   for (unsigned bits = 0; bits < 256; ++bits) {
     const auto ours = static_cast<float>(Ours::from_bits(static_cast<std::uint8_t>(bits)));
     const auto theirs = static_cast<float>(Theirs(static_cast<std::uint8_t>(bits), Theirs::from_bits()));
-    const bool same = std::isnan(theirs) ? std::isnan(ours) : std::bit_cast<std::uint32_t>(ours) == std::bit_cast<std::uint32_t>(theirs);
+    const bool same = std::isnan(theirs) ? std::isnan(ours)
+                                         : std::bit_cast<std::uint32_t>(ours) == std::bit_cast<std::uint32_t>(theirs);
     differences += same ? 0 : 1;
   }
   for (std::uint64_t bits = 0; bits <= UINT32_MAX; ++bits) {
@@ -31,7 +32,8 @@ bool agree(const char* name) {
                                         : ours.bits() == Theirs(std::clamp(value, -Ours::largest, Ours::largest)).x;
     differences += same ? 0 : 1;
   }
-  std::printf("%s: %llu differences in 256 values and 2^32 floats\n", name, static_cast<unsigned long long>(differences));
+  std::printf("%s: %llu differences in 256 values and 2^32 floats\n", name,
+              static_cast<unsigned long long>(differences));
   return differences == 0;
 }
 

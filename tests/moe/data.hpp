@@ -13,7 +13,8 @@ static WARPWEFT_KERNEL void dispatch_in_kernel(exchange_view view, ww::moe_batch
 }
 
 static WARPWEFT_KERNEL void combine_in_kernel(exchange_view view, const ww::bfloat16* results, ww::bfloat16* out) {
-  if (ww::combine_send(ww::this_grid(), view, results) == ww::status::ok) ww::combine_receive(ww::this_grid(), view, out);
+  if (ww::combine_send(ww::this_grid(), view, results) == ww::status::ok)
+    ww::combine_receive(ww::this_grid(), view, out);
 }
 
 /// (all) Three steps, in which neighbours differ in the form of their calls and in where their results lie.
@@ -23,7 +24,8 @@ inline void expect_steps(ww::world& world, const ww::team& team, ww::moe_options
   rig<> mine(world, team, chosen);
   const ww::buffer<ww::status> returned(1);
   for (const routing how : {routing::full, routing::ragged, routing::one_expert}) {
-    const suite::note note(suite::text("layout %d, routing %d, seed %zu", static_cast<int>(chosen.layout), static_cast<int>(how), seed));
+    const suite::note note(
+        suite::text("layout %d, routing %d, seed %zu", static_cast<int>(chosen.layout), static_cast<int>(how), seed));
     const model step = mine.plan(++seed, how);
     const size_t form = (rank + seed) % 3;
     const ww::moe_batch tokens = mine.load(step);
@@ -45,8 +47,8 @@ inline void expect_steps(ww::world& world, const ww::team& team, ww::moe_options
   }
 }
 
-WW_SCENARIO("each layout delivers its rows in order and sums them, with empty ranks, padding and one busy expert", "[data]",
-            .ranks = {1, 3}) {
+WW_SCENARIO("each layout delivers its rows in order and sums them, with empty ranks, padding and one busy expert",
+            "[data]", .ranks = {1, 3}) {
   size_t seed = suite::seed();
   for (const moe_layout layout : layouts) {
     expect_steps(world, world.all(), odd_sizes(layout), ++seed);
@@ -70,7 +72,8 @@ WW_SCENARIO("gateways pass tokens on, and rows come back singly or summed, on un
   }
 }
 
-WW_SCENARIO("results may be float or float16, and a token may have more rows than loads in flight", "[data]", .ranks = {3}) {
+WW_SCENARIO("results may be float or float16, and a token may have more rows than loads in flight", "[data]",
+            .ranks = {3}) {
   const ww::team team = team_on_hosts(world, {0, 1, 1});
   ww::moe_options chosen = even_sizes(moe_layout::packed);
   chosen.experts = 20;
@@ -87,18 +90,22 @@ WW_SCENARIO("results may be float or float16, and a token may have more rows tha
 WW_SCENARIO("a batch that the whole grid numbers keeps its order, on a team in another order", "[data]", .ranks = {3}) {
   const ww::team team = world.all().split(0, -world.rank());
   for (const moe_layout layout : {moe_layout::by_rank, moe_layout::packed}) {
-    rig<> mine(world, team, {.experts = 4, .top_k = 4, .max_tokens = 530, .token_bytes = 4, .hidden = 1, .layout = layout, .blocks = 3});
+    rig<> mine(
+        world, team,
+        {.experts = 4, .top_k = 4, .max_tokens = 530, .token_bytes = 4, .hidden = 1, .layout = layout, .blocks = 3});
     EXPECT_EQ(mine.layer_flaw(mine.plan(1, routing::full)), "");  // the last rank has no expert
     EXPECT_EQ(mine.layer_flaw(mine.plan(2)), "");
   }
 }
 
-WW_SCENARIO("the capacity is by default the most that can arrive, and the memory is as foretold", "[data]", .ranks = {3}) {
+WW_SCENARIO("the capacity is by default the most that can arrive, and the memory is as foretold", "[data]",
+            .ranks = {3}) {
   for (const moe_layout layout : layouts) {
     ww::moe_options chosen = odd_sizes(layout);
     const ww::moe<float> exchange(world.all(), chosen);
     EXPECT_EQ(exchange.local_experts(), 4);
-    EXPECT_EQ(exchange.rows(), layout == moe_layout::packed ? 92 : 27);  // 27 tokens, 3 times, and 3 rows after each of 4
+    EXPECT_EQ(exchange.rows(),
+              layout == moe_layout::packed ? 92 : 27);  // 27 tokens, 3 times, and 3 rows after each of 4
     const size_t most = ww::moe<float>::bytes_needed(chosen, 3);
     EXPECT(exchange.bytes() <= most && exchange.bytes() >= ww::moe<float>::bytes_needed(chosen, 3, 3));
     chosen.capacity = 2;
@@ -112,6 +119,7 @@ WW_SCENARIO("an overflow reaches every rank, changes no row, and leaves the worl
   for (const moe_layout layout : layouts) {
     ww::moe_options chosen = odd_sizes(layout);
     chosen.capacity = 26;  // one too few for every token at the last expert
+    chosen.alignment = 2;
     rig<> mine(world, team, chosen);
     model crowded = mine.plan(1, routing::one_expert);
     const auto dispatch = [&] {
@@ -126,7 +134,7 @@ WW_SCENARIO("an overflow reaches every rank, changes no row, and leaves the worl
     const auto before = rows();
     EXPECT_EQ(dispatch(), std::vector(2, ww::status::overflow));
     EXPECT(rows() == before);
-    EXPECT_EQ(suite::download(got.needed, 1)[0], world.rank() == 2 ? 27 : 0);
+    EXPECT_EQ(suite::download(got.needed, 1)[0], world.rank() != 2 ? 0 : 27 + (layout == moe_layout::packed ? 1 : 0));
     model nothing = crowded;
     for (batch& each : nothing.batches) std::ranges::fill(each.experts, -1);
     const std::vector<std::int32_t> no_counts = nothing.received(0, 26).counts;
@@ -138,6 +146,20 @@ WW_SCENARIO("an overflow reaches every rank, changes no row, and leaves the worl
     EXPECT_EQ(dispatch(), std::vector(2, ww::status::ok));
     EXPECT_EQ(mine.dispatch_flaw(crowded), "");
   }
+}
+
+WW_SCENARIO("an expert's padding counts against the capacity, so no offset lies past the rows", "[data]",
+            .ranks = {1}) {
+  ww::moe_options chosen = odd_sizes(moe_layout::packed);
+  chosen.capacity = 11;  // for 9 rows, which are padded to 12
+  rig<> mine(world, world.all(), chosen);
+  const ww::buffer<ww::status> outcome(1);
+  ww::moe_batch tokens = mine.load(mine.plan(1, routing::one_expert));
+  tokens.outcome = outcome.data();
+  ww::dispatch(mine.stream, mine.view, tokens);
+  world.synchronize(mine.stream);
+  EXPECT_EQ(suite::download(outcome)[0], ww::status::overflow);
+  EXPECT_EQ(suite::download(mine.view.received().needed, 1)[0], 12);
 }
 
 WW_SCENARIO("a route repeats a dispatch after other layers, and brings back sums and the weights' gradients", "[data]",
@@ -163,7 +185,10 @@ WW_SCENARIO("a route repeats a dispatch after other layers, and brings back sums
     first.change_data(3);
     ww::dispatch(backward.stream, backward.view, route, backward.load(first).tokens);
     EXPECT_EQ(backward.dispatch_flaw(first), "");
-    ww::combine(backward.stream, backward.view, route, backward.answer(first, false), backward.out.data(),
+    ww::combine(backward.stream, backward.view, backward.answer(first, false), backward.out.data(),
+                ww::moe_weighting::unweighted);
+    EXPECT_EQ(backward.combine_flaw(first, false), "");
+    ww::combine(backward.stream, backward.view, route, backward.answer(first, true), backward.out.data(),
                 ww::moe_weighting::unweighted);
     EXPECT_EQ(backward.combine_flaw(first, false), "");
 

@@ -1,16 +1,13 @@
 // Bad options, bad batches, calls out of sequence, and ranks that differ or are lost.
 #pragma once
 
-#include <csignal>
 #include <functional>
 #include <initializer_list>
 #include <string_view>
 
-#include "rig.hpp"
+#include "data.hpp"
 
 namespace mixtures {
-
-inline constexpr ww::status invalid = ww::status::invalid_argument;
 
 WW_SCENARIO("bad options are named on every rank, and leave the world usable", "[failure]", .ranks = {2}) {
   const auto made_with = [&](const std::function<void(ww::moe_options&)>& change) {
@@ -24,9 +21,12 @@ WW_SCENARIO("bad options are named on every rank, and leave the world usable", "
   made_with([](auto& chosen) { chosen.token_bytes = 0; }).expect(invalid, {"token_bytes is 0"});
   made_with([](auto& chosen) { chosen.hidden = 0; }).expect(invalid, {"hidden is 0"});
   made_with([](auto& chosen) { chosen.alignment = 0; }).expect(invalid, {"alignment is 0"});
+  made_with([](auto& chosen) { chosen.concurrent_calls = 0; }).expect(invalid, {"concurrent_calls is 0"});
   made_with([](auto& chosen) { chosen.channel = 64; }).expect(invalid, {"channel is 64"});
   made_with([](auto& chosen) { chosen.column_major_scales = true; }).expect(invalid, {"scale_bytes is 6"});
-  made_with([](auto& chosen) { chosen.hidden = 14; }).expect(ww::status::mismatch, {"hidden 13", "rank 1", "hidden 14"});
+  made_with([](auto& chosen) {
+    chosen.hidden = 14;
+  }).expect(ww::status::mismatch, {"hidden 13", "rank 1", "hidden 14"});
   suite::attempt([&] {
     if (world.rank() == 0) return (void)ww::moe<ww::float16>(world.all(), odd_sizes(moe_layout::packed));
     return (void)ww::moe<ww::bfloat16>(world.all(), odd_sizes(moe_layout::packed));
@@ -47,7 +47,9 @@ inline void expect_refusal(const misuse& wrong, ww::status wanted, std::initiali
   suite::with_world([&](ww::world& world) {
     rig<> mine(world, world.all(), odd_sizes(moe_layout::by_expert));
     EXPECT_EQ(mine.layer_flaw(mine.plan(1)), "");
-    const auto rows = [&] { return suite::download(mine.view.received().tokens, mine.all_rows() * mine.options.token_bytes); };
+    const auto rows = [&] {
+      return suite::download(mine.view.received().tokens, mine.all_rows() * mine.options.token_bytes);
+    };
     const auto before = rows();
     suite::meet();
     model next = mine.plan(2, routing::full);
@@ -83,24 +85,31 @@ WW_SCENARIO("a bad batch is named, and overwrites nothing", "[failure]", .ranks 
   };
   expect_refusal(with_batch([](ww::moe_batch& tokens) { ++tokens.count; }), invalid, {"10 tokens", "max_tokens is 9"});
   expect_refusal(with_batch([](ww::moe_batch& tokens) { tokens.scales = nullptr; }), invalid, {"scales are null"});
-  expect_refusal([](rig<>& mine, model&) { ww::combine(mine.stream, mine.view, mine.view.results(), mine.view.results()); },
-                 invalid, {"combine on rank 1", "out overlaps results()"});
-  expect_refusal([](rig<>& mine, model&) { ww::combine(mine.stream, mine.view, ww::moe_route(mine.exchange), nullptr, nullptr); },
-                 invalid, {"no dispatch has filled the route"});
+  expect_refusal(
+      [](rig<>& mine, model&) { ww::combine(mine.stream, mine.view, mine.view.results(), mine.view.results()); },
+      invalid, {"combine on rank 1", "out overlaps results()"});
+  expect_refusal(
+      [](rig<>& mine, model&) { ww::combine(mine.stream, mine.view, ww::moe_route(mine.exchange), nullptr, nullptr); },
+      invalid, {"no dispatch has filled the route"});
   expect_refusal([](rig<>& mine, model&) { ww::dispatch(mine.stream, mine.view, ww::moe_route(), nullptr); }, invalid,
                  {"the route is empty"});
 }
 
 WW_SCENARIO("a call out of sequence is refused", "[failure]", .ranks = {1}) {
-  expect_refusal([](rig<>& mine, model&) { ww::dispatch_receive(mine.stream, mine.view); }, invalid, {"must follow dispatch_send"});
-  expect_refusal([](rig<>& mine, model& next) {
+  expect_refusal([](rig<>& mine, model&) { ww::dispatch_receive(mine.stream, mine.view); }, invalid,
+                 {"must follow dispatch_send"});
+  expect_refusal(
+      [](rig<>& mine, model& next) {
         ww::dispatch_send(mine.stream, mine.view, mine.load(next));
         ww::combine(mine.stream, mine.view, mine.view.results(), mine.out.data());
-      }, invalid, {"takes only dispatch_receive"});
-  expect_refusal([](rig<>& mine, model&) {
+      },
+      invalid, {"takes only dispatch_receive"});
+  expect_refusal(
+      [](rig<>& mine, model&) {
         ww::combine_send(mine.stream, mine.view, mine.view.results());
         ww::dispatch_send(mine.stream, mine.view, {});
-      }, invalid, {"takes only combine_receive"});
+      },
+      invalid, {"takes only combine_receive"});
   suite::with_world([](ww::world& alone) {
     const rig<> mine(alone, alone.all(), odd_sizes(moe_layout::by_rank));
     ww::combine(mine.stream, mine.view, mine.view.results(), mine.out.data());
@@ -108,18 +117,9 @@ WW_SCENARIO("a call out of sequence is refused", "[failure]", .ranks = {1}) {
   });
 }
 
-WW_SCENARIO("ranks that make different calls, or follow different routes, get a mismatch", "[failure]", .ranks = {2}) {
+WW_SCENARIO("ranks that make different calls get a mismatch", "[failure]", .ranks = {2}) {
   expect_refusal([](rig<>& mine, model&) { ww::combine(mine.stream, mine.view, mine.view.results(), mine.out.data()); },
                  ww::status::mismatch, {"call 3 of this moe", "the same call"});
-  suite::with_world([](ww::world& again) {
-    rig<> mine(again, again.all(), odd_sizes(moe_layout::packed));
-    const ww::moe_route routes[] = {ww::moe_route(mine.exchange), ww::moe_route(mine.exchange)};
-    const ww::moe_batch tokens = mine.load(mine.plan(1));
-    for (const ww::moe_route& each : routes) ww::dispatch(mine.stream, mine.view, tokens, each);
-    ww::combine(mine.stream, mine.view, routes[again.rank()], mine.view.results(), mine.out.data());
-    suite::attempt([&] { again.synchronize(mine.stream); }).expect(ww::status::mismatch, {"route"});
-    suite::meet();
-  });
 }
 
 WW_SCENARIO("an overflow with no outcome fails the world", "[failure]", .ranks = {2}, .own_world = true) {
@@ -133,33 +133,30 @@ WW_SCENARIO("an overflow with no outcome fails the world", "[failure]", .ranks =
   suite::meet();
 }
 
-WW_SCENARIO("a rank that never dispatches is named in the time-out", "[once]", .ranks = {2}, .adjust = suite::impatient) {
-  ww::moe_options chosen = odd_sizes(moe_layout::by_rank);
-  chosen.blocks = 1;
-  rig<> mine(world, world.all(), chosen);
-  suite::meet();
-  if (world.rank() == 0) {
-    ww::dispatch(mine.stream, mine.view, {});
-    suite::attempt([&] { mine.stream.synchronize(); }).expect(ww::status::timeout, {"dispatch on rank 0", "for rank 1"});
-  }
-  suite::meet();
+WW_SCENARIO("the outcome gets a failure that comes between the halves", "[failure]", .ranks = {1}, .own_world = true) {
+  rig<> mine(world, world.all(), odd_sizes(moe_layout::packed));
+  rig<> other(world, world.all(), odd_sizes(moe_layout::packed));
+  const ww::buffer<ww::status> outcome(1);
+  ww::moe_batch tokens = mine.load(mine.plan(1));
+  tokens.outcome = outcome.data();
+  ww::dispatch_send(mine.stream, mine.view, tokens);
+  ww::dispatch_receive(mine.stream, other.view);
+  ww::dispatch_receive(mine.stream, mine.view);
+  suite::attempt([&] { world.synchronize(mine.stream); }).expect(invalid, {"must follow"});
+  EXPECT_EQ(suite::download(outcome)[0], invalid);
 }
 
-WW_SCENARIO("a lost rank ends the others' combine, and they carry on in a smaller world", "[once]", .ranks = {3},
-            .own_processes = true) {
-  ww::moe_options chosen = odd_sizes(moe_layout::by_expert);
-  chosen.blocks = 2;
-  rig<> mine(world, world.all(), chosen);
-  const model step = mine.plan(1, routing::full);
-  ww::dispatch(mine.stream, mine.view, mine.load(step));
-  EXPECT_EQ(mine.dispatch_flaw(step), "");
+WW_SCENARIO("a second caller is refused while the first waits", "[failure]", .ranks = {2}, .own_world = true) {
+  rig<> mine(world, world.all(), odd_sizes(moe_layout::packed));
+  const ww::buffer<ww::status> returned(2);
+  const ww::stream second;
   suite::meet();
-  if (world.rank() == 1) suite::drop_out(SIGKILL);
-  ww::combine(mine.stream, mine.view, mine.view.results(), mine.out.data());
-  suite::attempt([&] { world.synchronize(mine.stream); }).expect(ww::status::peer_lost, {"rank 1"});
-  ww::world rest = suite::shrunk(world);
-  rig<> next(rest, rest.all(), chosen);
-  EXPECT_EQ(next.layer_flaw(next.plan(2)), "");
+  if (world.rank() == 0) {
+    ww::launch(mine.stream, {1}, dispatch_in_kernel, mine.view, ww::moe_batch{}, returned.data());
+    ww::launch(second, {1}, dispatch_in_kernel, mine.view, ww::moe_batch{}, returned.data() + 1);
+    suite::attempt([&] { second.synchronize(); }).expect(invalid, {"another call is running on this moe"});
+    suite::attempt([&] { mine.stream.synchronize(); }).expect(invalid, {"another call"});
+  }
   suite::meet();
 }
 

@@ -25,7 +25,8 @@ struct format {
     if (magnitude > largest || (fnuz && bits == 0x80)) return std::nan("");
     const int exponent = magnitude >> digits;
     const int fraction = magnitude % (1 << digits);
-    return sign * std::ldexp(exponent == 0 ? fraction : fraction + (1 << digits), std::max(exponent, 1) - bias - digits);
+    return sign *
+           std::ldexp(exponent == 0 ? fraction : fraction + (1 << digits), std::max(exponent, 1) - bias - digits);
   }
 
   [[nodiscard]] std::uint8_t nearest(float wanted) const {
@@ -49,7 +50,8 @@ template <class F>
 WARPWEFT_KERNEL void convert_all(const float* in, size_t count, std::uint8_t* narrowed, float* widened) {
   if (ww::this_block().rank() != 0) return;
   for (size_t at = 0; at < count; ++at) narrowed[at] = F(in[at]).bits();
-  for (int bits = 0; bits < 256; ++bits) widened[bits] = static_cast<float>(F::from_bits(static_cast<std::uint8_t>(bits)));
+  for (int bits = 0; bits < 256; ++bits)
+    widened[bits] = static_cast<float>(F::from_bits(static_cast<std::uint8_t>(bits)));
 }
 
 /// Every value, every tie, the floats next to those, and every `bfloat16`, which covers all exponents and the NaNs.
@@ -83,7 +85,8 @@ void expect_conversions(ww::world& world, const format& rules, float largest) {
   }
 }
 
-WW_SCENARIO("each 8-bit float widens exactly, and rounds to the nearest even value and saturates", "[once]", .ranks = {1}) {
+WW_SCENARIO("each 8-bit float widens exactly, and rounds to the nearest even value and saturates", "[once]",
+            .ranks = {1}) {
   expect_conversions<ww::float8_e4m3>(world, e4m3, 448);
   expect_conversions<ww::float8_e4m3fnuz>(world, e4m3fnuz, 240);
   expect_conversions<ww::float8_e5m2>(world, e5m2, 57344);
@@ -101,7 +104,8 @@ struct quantized {
       float scale = amax / limit;
       if (powers_of_two) scale = static_cast<float>(std::exp2(std::ceil(std::log2(static_cast<double>(scale)))));
       scales.push_back(scale);
-      for (size_t at = first; at < end; ++at) values.push_back(rules.nearest(std::clamp(in[at] / scale, -limit, limit)));
+      for (size_t at = first; at < end; ++at)
+        values.push_back(rules.nearest(std::clamp(in[at] / scale, -limit, limit)));
     }
   }
 };
@@ -134,20 +138,23 @@ WW_SCENARIO("quantize scales each 128 elements, by any group, at any length and 
   for (int form = 0; form < 3; ++form) {
     const ww::buffer<std::uint8_t> dst(in.size());
     const ww::buffer<float> scales(wanted.scales.size());
-    suite::run(world, {2}, quantize_in_kernel, form, reinterpret_cast<ww::float8_e5m2*>(dst.data()), scales.data(), src.data() + skew, in.size());
+    suite::run(world, {2}, quantize_in_kernel, form, reinterpret_cast<ww::float8_e5m2*>(dst.data()), scales.data(),
+               src.data() + skew, in.size());
     EXPECT_EQ(suite::download(dst), wanted.values);
     EXPECT_EQ(suite::download(scales), wanted.scales);
   }
 }
 
-WW_SCENARIO("quantize refuses a limit that the type cannot hold, a null pointer and an overlap", "[failure]", .ranks = {1}) {
+WW_SCENARIO("quantize refuses a limit that the type cannot hold, a null pointer and an overlap", "[failure]",
+            .ranks = {1}) {
   const ww::stream stream;
   const ww::buffer<float> data(256);
   auto* dst = reinterpret_cast<ww::float8_e4m3fnuz*>(data.data() + 128);
   const auto with = [&](float* scales, float limit) {
     return suite::attempt([&] { ww::quantize(stream, dst, scales, data.data(), 128, limit); });
   };
-  for (const float limit : {448.F, 0.F, -1.F, std::nanf("")}) with(data.data() + 255, limit).expect(ww::status::invalid_argument, {"limit", "240"});
+  for (const float limit : {448.F, 0.F, -1.F, std::nanf("")})
+    with(data.data() + 255, limit).expect(ww::status::invalid_argument, {"limit", "240"});
   with(nullptr, 224).expect(ww::status::invalid_argument, {"null"});
   with(data.data(), 224).expect(ww::status::invalid_argument, {"overlap"});
 }
@@ -156,7 +163,9 @@ WW_SCENARIO("a rank with NVIDIA's e4m3 and a rank with MI300X's read each other'
   constexpr size_t hidden = 256;
   constexpr size_t count = 3;
   const auto rank = static_cast<size_t>(world.rank());
-  const ww::moe<float> exchange(world.all(), {.experts = 2, .top_k = 1, .max_tokens = count, .token_bytes = hidden, .scale_bytes = 8, .hidden = 1});
+  const ww::moe<float> exchange(
+      world.all(),
+      {.experts = 2, .top_k = 1, .max_tokens = count, .token_bytes = hidden, .scale_bytes = 8, .hidden = 1});
   const auto src = suite::upload(activations(count * hidden, rank));
   const auto experts = suite::upload(std::vector<std::int32_t>(count, 1 - world.rank()));
   const ww::buffer<float> weights(count);
@@ -164,9 +173,11 @@ WW_SCENARIO("a rank with NVIDIA's e4m3 and a rank with MI300X's read each other'
   const ww::buffer<float> scales(src.size() / 128);
   const ww::stream stream;
   if (rank == 0) {
-    ww::quantize(stream, reinterpret_cast<ww::float8_e4m3*>(tokens.data()), scales.data(), src.data(), src.size(), 448, ww::scale_rounding::power_of_two);
+    ww::quantize(stream, reinterpret_cast<ww::float8_e4m3*>(tokens.data()), scales.data(), src.data(), src.size(), 448,
+                 ww::scale_rounding::power_of_two);
   } else {
-    ww::quantize(stream, reinterpret_cast<ww::float8_e4m3fnuz*>(tokens.data()), scales.data(), src.data(), src.size(), 224);
+    ww::quantize(stream, reinterpret_cast<ww::float8_e4m3fnuz*>(tokens.data()), scales.data(), src.data(), src.size(),
+                 224);
   }
   ww::dispatch(stream, exchange.view(), {tokens.data(), scales.data(), experts.data(), weights.data(), count});
   world.synchronize(stream);

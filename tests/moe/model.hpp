@@ -100,8 +100,9 @@ class model {
       }
       made.counts.push_back(static_cast<std::int32_t>(next - start));
       made.offsets.push_back(static_cast<std::int32_t>(start));
-      if (next != start) made.needed = std::max(made.needed, by_expert ? next - start : next);
-      start = by_expert ? start + capacity : (next + alignment - 1) / alignment * alignment;
+      const size_t padded = (next + alignment - 1) / alignment * alignment;
+      made.needed = std::max(made.needed, by_expert ? next - start : padded);
+      start = by_expert ? start + capacity : padded;
     }
     made.offsets.push_back(static_cast<std::int32_t>(start));
     return made;
@@ -144,21 +145,25 @@ class model {
   void fill(batch& made, size_t rank) const {
     made.tokens.resize(made.count * options.token_bytes);
     made.scales.resize(made.count * options.scale_bytes);
-    for (size_t at = 0; at < made.tokens.size(); ++at) made.tokens[at] = static_cast<std::uint8_t>(noise(seed_, rank, at));
-    for (size_t at = 0; at < made.scales.size(); ++at) made.scales[at] = static_cast<std::uint8_t>(noise(seed_, ~rank, at));
+    for (size_t at = 0; at < made.tokens.size(); ++at)
+      made.tokens[at] = static_cast<std::uint8_t>(noise(seed_, rank, at));
+    for (size_t at = 0; at < made.scales.size(); ++at)
+      made.scales[at] = static_cast<std::uint8_t>(noise(seed_, ~rank, at));
   }
 
   [[nodiscard]] batch make_batch(size_t ranks, size_t rank, routing how) const {
     batch made;
     made.count = options.max_tokens;
     if (how == routing::ragged) {
-      made.count = ranks > 1 && rank == seed_ % ranks ? 0 : made.count - (noise(seed_, rank, 1) % (1 + (made.count / 2)));
+      made.count =
+          ranks > 1 && rank == seed_ % ranks ? 0 : made.count - (noise(seed_, rank, 1) % (1 + (made.count / 2)));
     }
     fill(made, rank);
     for (size_t at = 0; at < made.count * top_k(); ++at) {
       const auto earlier = made.experts.end() - static_cast<std::ptrdiff_t>(at % top_k());
       auto expert = static_cast<std::int32_t>(noise(seed_ + 99, rank, at) % static_cast<unsigned>(options.experts));
-      while (std::find(earlier, made.experts.end(), expert) != made.experts.end()) expert = (expert + 1) % options.experts;
+      while (std::find(earlier, made.experts.end(), expert) != made.experts.end())
+        expert = (expert + 1) % options.experts;
       if (how == routing::ragged && (noise(seed_, rank, at) % 5 == 0 || at / top_k() % 7 == 2)) expert = -1;
       if (how == routing::one_expert) expert = at % top_k() == at / top_k() % top_k() ? options.experts - 1 : -1;
       made.experts.push_back(expert);

@@ -4,3 +4,5 @@
 #include "float8.hpp"
 #include "network.hpp"
 #include "order.hpp"
+#include "peers.hpp"
+#include "routes.hpp"

@@ -37,7 +37,14 @@ struct least_bytes {
 /// (all) What is wrong with the traffic between `hosts`, which number the ranks' hosts, if anything.
 inline std::string traffic_flaw(ww::world& world, const ww::team& team, const std::vector<size_t>& hosts,
                                 size_t max_tokens) {
-  rig<> mine(world, team, {.experts = 32, .top_k = 8, .max_tokens = max_tokens, .token_bytes = 2048, .scale_bytes = 64, .hidden = 64, .layout = moe_layout::packed});
+  rig<> mine(world, team,
+             {.experts = 32,
+              .top_k = 8,
+              .max_tokens = max_tokens,
+              .token_bytes = 2048,
+              .scale_bytes = 64,
+              .hidden = 64,
+              .layout = moe_layout::packed});
   const auto sent = [&] {
     const ww::statistics all = world.statistics();
     size_t bytes = 0;
@@ -66,7 +73,8 @@ inline std::string traffic_flaw(ww::world& world, const ww::team& team, const st
     flaw += suite::text("the dispatch sent %zu bytes, for tokens of %zu", got[0], least.dispatch);
   }
   const size_t wanted = max_tokens > 128 ? least.sums : least.rows;
-  if (got[1] != wanted || least.sums == least.rows) flaw += suite::text("the combine sent %zu bytes, not %zu", got[1], wanted);
+  if (got[1] != wanted || least.sums == least.rows)
+    flaw += suite::text("the combine sent %zu bytes, not %zu", got[1], wanted);
   return flaw;
 }
 

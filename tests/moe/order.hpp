@@ -91,6 +91,22 @@ WW_SCENARIO("two exchanges are in flight at once on one stream", "[order]", .ran
   for (const size_t i : own_order) EXPECT_EQ(both[i].combine_flaw(steps[i]), "");
 }
 
+WW_SCENARIO("two exchanges with a high cap on their blocks run at once, in any order on two streams", "[order]",
+            .ranks = {2}) {
+  ww::moe_options chosen = odd_sizes(moe_layout::packed);
+  chosen.blocks = WARPWEFT_GPU_COMPILER != 0 ? 1 << 16 : 3;  // a CPU's blocks are threads
+  std::vector<rig<>> both;
+  both.reserve(2);
+  both.emplace_back(world, world.all(), chosen);
+  both.emplace_back(world, world.all(), chosen);
+  const std::vector<model> steps{both[0].plan(1, routing::full), both[1].plan(2, routing::full)};
+  const std::vector<ww::moe_batch> batches{both[0].load(steps[0]), both[1].load(steps[1])};
+  const auto rank = static_cast<size_t>(world.rank());
+  for (const size_t i : {rank, 1 - rank}) ww::dispatch(both[i].stream, both[i].view, batches[i]);
+  for (const rig<>& each : both) each.stream.synchronize();
+  for (const size_t i : {rank, 1 - rank}) EXPECT_EQ(both[i].dispatch_flaw(steps[i]), "");
+}
+
 WW_SCENARIO("a captured layer routes new tokens at each of its replays", "[order][graph]", .ranks = {3}) {
   rig<> mine(world, world.all(), odd_sizes(moe_layout::by_expert));
   const model first = mine.plan(0, routing::full);

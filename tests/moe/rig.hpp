@@ -1,6 +1,7 @@
 // One rank's `moe`, with the buffers for its calls, and the comparison of what they leave with the model.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <string>
 #include <utility>
@@ -14,16 +15,30 @@ namespace mixtures {
 using ww::moe_layout;
 using exchange_view = ww::moe_view<ww::bfloat16>;
 
+inline constexpr ww::status invalid = ww::status::invalid_argument;
 inline constexpr moe_layout layouts[] = {moe_layout::by_rank, moe_layout::by_expert, moe_layout::packed};
 
 /// Ten experts do not divide among three or four ranks, and nothing else here is a multiple of 16 bytes.
 inline ww::moe_options odd_sizes(moe_layout layout) {
-  return {.experts = 10, .top_k = 3, .max_tokens = 9, .token_bytes = 37, .scale_bytes = 6, .hidden = 13, .layout = layout, .alignment = 4};
+  return {.experts = 10,
+          .top_k = 3,
+          .max_tokens = 9,
+          .token_bytes = 37,
+          .scale_bytes = 6,
+          .hidden = 13,
+          .layout = layout,
+          .alignment = 4};
 }
 
 /// Rows that take the 16-byte paths, and more than one round of them.
 inline ww::moe_options even_sizes(moe_layout layout) {
-  return {.experts = 12, .top_k = 5, .max_tokens = 6, .token_bytes = 816, .scale_bytes = 32, .hidden = 296, .layout = layout};
+  return {.experts = 12,
+          .top_k = 5,
+          .max_tokens = 6,
+          .token_bytes = 816,
+          .scale_bytes = 32,
+          .hidden = 296,
+          .layout = layout};
 }
 
 /// (all) A team of the whole world, whose ranks pretend to be on these hosts.
@@ -103,11 +118,17 @@ class rig {
       for (size_t column = 0; column < width; ++column) {
         const size_t k = step.by_rank() ? column : each.k;
         const size_t at = (each.token * step.top_k()) + k;
-        if (weights[(each.index * width) + column] != from.weights[at]) return suite::text("row %zu's weights", each.index);
+        if (weights[(each.index * width) + column] != from.weights[at])
+          return suite::text("row %zu's weights", each.index);
         if (step.rank_of(each.source, each.token, k) != rank_) continue;
         experts[(each.index * width) + column] = from.experts[at] % exchange.local_experts();
       }
     }
+    std::vector<std::int32_t> expert_counts;
+    for (int local = 0; local < exchange.local_experts(); ++local) {
+      expert_counts.push_back(static_cast<std::int32_t>(std::ranges::count(experts, local)));
+    }
+    if (suite::download(got.expert_counts, expert_counts.size()) != expert_counts) return "the experts' counts";
     return suite::download(got.experts, experts.size()) == experts ? "" : "the experts";
   }
 
@@ -123,7 +144,8 @@ class rig {
                            : static_cast<R>(untouched);
       if (got[at] == wanted) continue;
       return suite::text("element %zu of token %zu is %a, not %a", at % options.hidden, token,
-                         static_cast<double>(static_cast<float>(got[at])), static_cast<double>(static_cast<float>(wanted)));
+                         static_cast<double>(static_cast<float>(got[at])),
+                         static_cast<double>(static_cast<float>(wanted)));
     }
     return "";
   }
@@ -141,12 +163,14 @@ class rig {
   /// A number for each rank, which ranks that map each other share.
   [[nodiscard]] std::vector<size_t> hosts() const {
     std::vector<size_t> numbers;
-    for (const auto& each : suite::download(ww::detail::access::handle(view).sources, ranks_)) numbers.push_back(each.host);
+    for (const auto& each : suite::download(ww::detail::access::handle(view).sources, ranks_))
+      numbers.push_back(each.host);
     return numbers;
   }
 
   [[nodiscard]] size_t all_rows() const {
-    return exchange.rows() * (options.layout == moe_layout::by_expert ? static_cast<size_t>(exchange.local_experts()) : 1);
+    return exchange.rows() *
+           (options.layout == moe_layout::by_expert ? static_cast<size_t>(exchange.local_experts()) : 1);
   }
 
   ww::moe_options options;

@@ -143,7 +143,7 @@ for part in "${parts[@]}"; do
   case $part in
     comparison) pack_comparison ;;
     suites)
-      pack_programs bin "$tree" collectives conformance lanes_test hello relay warpweft-run warpweft-bench
+      pack_programs bin "$tree" collectives conformance moe_test lanes_test hello relay warpweft-run warpweft-bench
       pack_libfabric "$trees/$tree/bin/hello"
       ;;
     cpu-peer)
@@ -152,7 +152,7 @@ for part in "${parts[@]}"; do
         peer_tree=gpu-peer
         configure gpu-peer -DWARPWEFT_OPTIMIZE=-O1 -DWARPWEFT_OPTIMIZE_TESTS=-O0
       fi
-      pack_programs cpu-peer "$peer_tree" collectives conformance
+      pack_programs cpu-peer "$peer_tree" collectives conformance moe_test
       ;;
   esac
   echo "$sources" >"$bundle/sources/$part"

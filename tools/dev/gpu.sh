@@ -30,10 +30,12 @@ step() { names+=("$1") part_of[$1]=$2 limit_of[$1]=$3 title_of[$1]=$4; }
 step lanes suites 10 "Groups, copies and streams"
 step collectives suites 50 "Collectives on up to 8 ranks as threads"
 step conformance suites 30 "Puts, signals, atomics and windows, with ranks as threads"
+step moe_test suites 20 "Dispatch, combine and the 8-bit floats, with ranks as threads"
 step collectives-lazy suites 20 "Collectives, with CUDA_MODULE_LOADING unset"
 step conformance-lazy suites 20 "Conformance, with CUDA_MODULE_LOADING unset"
 step conformance-tcp suites 30 "Conformance over TCP"
 step collectives-tcp suites 30 "Collectives over TCP"
+step moe_test-tcp suites 20 "Dispatch and combine over TCP"
 step relay suites 10 "An example under the launcher, with CUDA_MODULE_LOADING unset"
 step relay-tcp suites 10 "The same over TCP"
 step collectives-processes suites 30 "Collectives, with ranks as processes"
@@ -41,6 +43,7 @@ step conformance-processes suites 30 "Conformance, with ranks as processes"
 step collectives-failures suites 20 "The collectives' time-outs and own configurations"
 step conformance-failures suites 45 "Failures and lifetimes"
 step collectives-cpu-peer cpu-peer 20 "Collectives, with a GPU rank beside a CPU rank"
+step moe_test-cpu-peer cpu-peer 20 "Dispatch and combine, with a GPU rank beside a CPU rank"
 step conformance-cpu-peer cpu-peer 20 "Conformance, with a GPU rank beside a CPU rank"
 step collectives-processes-tcp suites 30 "Collectives, with ranks as processes over TCP"
 step conformance-processes-tcp suites 30 "Conformance, with ranks as processes over TCP"
@@ -54,6 +57,7 @@ step put-tcp suites 15 "A put with a signal over TCP, beside bare libfabric"
 step put-tensor suites 15 "Puts into attached device memory over TCP, beside a pinned window (the aim is 70%)"
 step latency comparison 40 "Small all-reduces in a graph, beside NCCL and the bare kernels"
 step bandwidth comparison 50 "Large collectives, beside NCCL"
+step experts comparison 20 "Dispatch and combine in a graph, beside NCCL's grouped sends and receives"
 step puts comparison 25 "Puts from a kernel, beside NVSHMEM"
 
 usual_limit=285
@@ -141,6 +145,7 @@ suite_command() {
   case $1 in
     collectives) scale=20 ranks=8 ;;
     conformance) scale=20 ;;
+    moe_test) filter='~[.hosts]' ranks=5 ;;
     *-failures) filter='[once]' ;;
     *-processes* | *-cpu-peer) # processes take turns on one GPU, at milliseconds a turn
       scale=2 ranks=2 seconds=24
@@ -161,7 +166,7 @@ choose_command() {
   [[ $1 != *-tcp ]] || command+=(WARPWEFT_DIRECT=0)
   case $1 in
     lanes) command+=("$bin/lanes_test" "${arguments[@]}") ;;
-    collectives* | conformance*) suite_command "$1" ;;
+    collectives* | conformance* | moe_test*) suite_command "$1" ;;
     relay*) command+=("$bin/warpweft-run" -n 2 "$bin/relay") ;;
     *check*) # compute-sanitizer may run one kernel at a time, so this is a world of one
       [[ $target == sm_* ]] && have compute-sanitizer || return 1

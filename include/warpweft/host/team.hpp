@@ -46,6 +46,10 @@ struct team_memory {
   std::vector<platform::launch_order> launch_orders;
 };
 
+namespace mixture {
+class route_pool;
+}
+
 struct team_parts {
   std::shared_ptr<world_core> core;
   rank_group group;
@@ -54,6 +58,7 @@ struct team_parts {
   signal_array counters;
   window<std::uint64_t> workspaces;  // empty unless all ranks map each other
   team_handle handle;
+  std::shared_ptr<mixture::route_pool> routes;  // null until the team's first `moe`
 };
 
 inline team make_team(const std::shared_ptr<world_core>& core, rank_group group, const char* call,

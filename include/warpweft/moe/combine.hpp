@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include <warpweft/moe/call_scope.hpp>
 #include <warpweft/moe/row_sum.hpp>
 #include <warpweft/moe/transport.hpp>
 
@@ -85,9 +86,8 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool send_sums(call& now, std::uint32_t slot) {
     return piece{moe.sum_at(slot, token), sizes.cell_at(token, made.cell), bytes, source};
   };
   return put_each(now, moe.window, now.route().tokens()[slot], describe) &&
-         signal_each(now, signal_kind::sent, 1, [&](std::uint32_t /*index*/) WARPWEFT_INLINE_LAMBDA {
-           return signal_address{source, moe.place};
-         });
+         signal_each(now, signal_kind::sent, 1,
+                     [&](std::uint32_t /*index*/) WARPWEFT_INLINE_LAMBDA { return signal_address{source, moe.place}; });
 }
 
 /// The first block puts each row of a far token to the cell of its choice.
@@ -105,8 +105,8 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool send_rows(call& now) {
   return signal_far(now, signal_kind::sent);
 }
 
-/// A far rank's inbox is free if it has made another kind of call since its last combine, since this rank has heard from
-/// it in that call. Otherwise it says so when it starts this one.
+/// A far rank's inbox is free if it has made another kind of call since its last combine, since this rank has heard
+/// from it in that call. Otherwise it says so when it starts this one.
 WARPWEFT_DEVICE WARPWEFT_INLINE bool needs_free_inboxes(const call& now) {
   return now.moe.sizes.hosts > 1 && now.made.last == operation::combine;
 }
@@ -123,8 +123,8 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool offer_results(call& now) {
     stage_results(now);
     if (!sync_grid(now)) return false;
   }
-  const bool ok = !in_first_block() ||
-                  (signal_near(now, signal_kind::sent) && (!needs_free_inboxes(now) || signal_far(now, signal_kind::released)));
+  const bool ok = !in_first_block() || (signal_near(now, signal_kind::sent) &&
+                                        (!needs_free_inboxes(now) || signal_far(now, signal_kind::released)));
   const share lanes = lanes_of_grid();
   for_each({0, 1}, moe.sizes.host_sum ? moe.slots : 1, [&](std::uint32_t slot) WARPWEFT_INLINE_LAMBDA {
     for_each({lanes.stride - 1 - lanes.first, lanes.stride}, now.route().tokens()[slot],
@@ -144,10 +144,27 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool await_terms(call& now) {
   });
 }
 
+/// After a failure the caller may overwrite its results while a late rank still reads them. That rank must not succeed,
+/// so it is made to wait, and thus to learn of the failure.
+WARPWEFT_DEVICE WARPWEFT_INLINE void take_back_release(const call& now) {
+  const handle& moe = now.moe;
+  for_each(lanes_of_block(), near_peers(moe), [&](std::uint32_t index) WARPWEFT_INLINE_LAMBDA {
+    std::byte* cells = access::handle(moe.counters).peers[moe.members[near_peer(moe, index)].world_rank].direct;
+    if (cells == nullptr) return;
+    platform::add<scope::system>(
+        reinterpret_cast<std::uint64_t*>(cells) + counter_of(now, signal_kind::released, moe.place),
+        std::uint64_t{0} - now.opening);
+    platform::release<scope::system>();  // before the caller's stores; pairs with that rank's acquire in `await_one`
+  });
+}
+
 /// The first block tells the near ranks that their results have been read, and waits until nothing reads this rank's.
 WARPWEFT_DEVICE WARPWEFT_INLINE bool release_results(call& now) {
   const world_handle& world = now.moe.world;
-  if (!sync_block(signal_near(now, signal_kind::released)) || !await_near(now, signal_kind::released)) return false;
+  if (!sync_block(signal_near(now, signal_kind::released)) || !sync_block(await_near(now, signal_kind::released))) {
+    take_back_release(now);
+    return false;
+  }
   if (now.moe.sizes.hosts == 1 || now.moe.sizes.host_sum || this_block().rank() != 0) return true;
   return await_proxy(world, operation::combine, -1, world.progress().finished, now.made.sent_until) == status::ok;
 }

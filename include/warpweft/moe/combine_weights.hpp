@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include <warpweft/moe/call_scope.hpp>
 #include <warpweft/moe/transport.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::mixture {
@@ -18,7 +19,8 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool return_weight(call& now, const arrival& cam
   const std::uint32_t width = moe.sizes.weights_per_row();
   const std::uint32_t bits =
       platform::bits_of(static_cast<const float*>(now.asked.results)[(came.row * width) + (came.index % width)]);
-  const remote_handle to = access::handle(moe.window.remote(moe.members[came.source].world_rank, weight_at(now, came.index)));
+  const remote_handle to =
+      access::handle(moe.window.remote(moe.members[came.source].world_rank, weight_at(now, came.index)));
   std::byte* mapped = mapped_address(to, 1);
   trace_operation(this_thread(), moe.world, operation::put_value, to.peer, sizeof bits, mapped != nullptr);
   if (mapped != nullptr) {
@@ -39,10 +41,13 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status run_combine_weights(const handle& moe, co
     });
     if (!sync_grid(now, ok)) return false;
     if (in_first_block()) {
-      const auto peer = [&](std::uint32_t index) WARPWEFT_INLINE_LAMBDA { return index < now.moe.place ? index : index + 1; };
-      const auto to_peer = [&](std::uint32_t index) WARPWEFT_INLINE_LAMBDA { return signal_address{peer(index), now.moe.place}; };
+      const auto peer = [&](std::uint32_t index)
+                            WARPWEFT_INLINE_LAMBDA { return index < now.moe.place ? index : index + 1; };
+      const auto to_peer = [&](std::uint32_t index)
+                               WARPWEFT_INLINE_LAMBDA { return signal_address{peer(index), now.moe.place}; };
       const std::uint32_t peers = now.moe.sizes.ranks - 1;
-      ok = sync_block(signal_each(now, signal_kind::sent, peers, to_peer)) && await_each(now, signal_kind::sent, peers, peer);
+      ok = sync_block(signal_each(now, signal_kind::sent, peers, to_peer)) &&
+           await_each(now, signal_kind::sent, peers, peer);
     }
     if (!sync_grid(now, ok)) return false;
     const auto* came = reinterpret_cast<const float*>(now.moe.window.data() + weight_at(now, 0));

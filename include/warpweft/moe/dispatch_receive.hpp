@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include <warpweft/moe/call_scope.hpp>
 #include <warpweft/moe/dispatch_send.hpp>
 #include <warpweft/moe/fan_out.hpp>
 
@@ -27,7 +28,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool await_outboxes(call& now) {
   bool ok = true;
   for_each(lanes_of_block(), moe.sizes.ranks, [&](std::uint32_t place) WARPWEFT_INLINE_LAMBDA {
     const std::uint32_t holder = moe.near.has(static_cast<std::int32_t>(place)) ? place : moe.near.gateway_of(place);
-    ok = ok && (holder == moe.place || await_one(now, signal_kind::sent, place, false));
+    ok = ok && (holder == moe.place || await_one(now, signal_kind::sent, place, holder));
   });
   return sync_block(ok);
 }
@@ -57,9 +58,9 @@ WARPWEFT_DEVICE WARPWEFT_INLINE void add_up_counts(const call& now, std::uint32_
 }
 
 struct maxima {
-  std::uint32_t tokens;      // of a source
-  std::uint32_t any_rows;    // the capacity that some rank needs
-  std::uint32_t own_rows;    // and this one
+  std::uint32_t tokens;    // of a source
+  std::uint32_t any_rows;  // the capacity that some rank needs
+  std::uint32_t own_rows;  // and this one
 
   WARPWEFT_DEVICE maxima operator()(const maxima& one, const maxima& other) const {
     return {greater(one.tokens, other.tokens), greater(one.any_rows, other.any_rows),
@@ -83,7 +84,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE std::uint32_t place_bucket(const handle& moe, st
   const std::uint32_t start = by_expert ? local * sizes.rows : (alignment != 1 ? padded : dense);
   moe.starts[bucket] = start;
   if (bucket / sizes.local_buckets == moe.place) moe.dense_starts[local] = dense;
-  return by_expert || totals[local] == 0 ? totals[local] : start + totals[local];
+  return by_expert ? totals[local] : start + (divide_up(totals[local], alignment) * alignment);
 }
 
 /// Writes the counts and offsets that the caller reads, which show no rows after an overflow, and the route's header.
@@ -91,6 +92,10 @@ WARPWEFT_DEVICE WARPWEFT_INLINE void publish_counts(const call& now, bool overfl
   const handle& moe = now.moe;
   const shape& sizes = moe.sizes;
   const bool by_expert = sizes.layout == moe_layout::by_expert;
+  for_each(lanes_of_block(), sizes.by_rank() ? sizes.local_experts : 0,
+           [&](std::uint32_t local) WARPWEFT_INLINE_LAMBDA {
+             moe.received.expert_counts[local] = 0;  // `take_choice` counts them
+           });
   for_each(lanes_of_block(), sizes.local_buckets, [&](std::uint32_t local) WARPWEFT_INLINE_LAMBDA {
     const std::uint32_t bucket = (moe.place * sizes.local_buckets) + local;
     const std::uint32_t count = overflowed ? 0 : moe.totals[bucket];
@@ -101,13 +106,13 @@ WARPWEFT_DEVICE WARPWEFT_INLINE void publish_counts(const call& now, bool overfl
     const std::uint32_t room = by_expert ? sizes.rows : divide_up(count, sizes.alignment) * sizes.alignment;
     moe.received.offsets[local + 1] = static_cast<std::int32_t>(start + room);
     route_parts(moe, moe.latest).header() = {
-        now.asked.follows_route ? now.made.serial : now.made.calls + 1,
-        overflowed ? 0 : (moe.dense_starts[local] + count) * sizes.weights_per_row()};
+        now.asked.follows_route ? now.made.serial : moe.watch.team + now.made.calls,
+        overflowed ? 0 : (moe.dense_starts[local] + count) * sizes.weights_per_row(), now.asked.route.generation};
   });
 }
 
-/// The first block works out where every source's rows go on this host. If the capacity could be exceeded it does so for
-/// all hosts, so that every rank sees an overflow without a vote.
+/// The first block works out where every source's rows go on this host. If the capacity could be exceeded it does so
+/// for all hosts, so that every rank sees an overflow without a vote.
 WARPWEFT_DEVICE WARPWEFT_INLINE bool place_rows(call& now) {
   const handle& moe = now.moe;
   const shape& sizes = moe.sizes;
@@ -173,6 +178,9 @@ WARPWEFT_DEVICE WARPWEFT_INLINE std::int32_t take_choice(const call& now, std::u
   moe.received.weights[(row * sizes.weights_per_row()) + column] = chosen.weight;
   route_parts(moe, moe.latest).arrivals()[(dense * sizes.weights_per_row()) + column] = {
       row, mine ? static_cast<std::int32_t>(place) : -1, (token * sizes.top_k) + k, has_row};
+  if (mine && sizes.by_rank()) {
+    platform::add<scope::device>(reinterpret_cast<std::uint32_t*>(moe.received.expert_counts) + chosen.expert, 1U);
+  }
   if (first && moe.world.observed) {
     trace_load(moe, moe.near.has(static_cast<std::int32_t>(place)) ? place : moe.near.gateway_of(place),
                sizes.token_bytes + sizes.scale_bytes);
@@ -193,7 +201,8 @@ WARPWEFT_DEVICE WARPWEFT_INLINE void load_tokens(const call& now, std::uint32_t 
 
   for_each(lanes_of_warp(), (end - begin) * sizes.top_k, [&](std::uint32_t index) WARPWEFT_INLINE_LAMBDA {
     const std::uint32_t item = begin + (index / sizes.top_k);
-    moe.targets[(begin * sizes.top_k) + index] = take_choice(now, rank_of(item), item / sizes.ranks, index % sizes.top_k);
+    moe.targets[(begin * sizes.top_k) + index] =
+        take_choice(now, rank_of(item), item / sizes.ranks, index % sizes.top_k);
   });
   this_warp().sync();
 
@@ -249,7 +258,8 @@ WARPWEFT_DEVICE WARPWEFT_INLINE void keep_choices(const call& now, bool overflow
       if (slot != 0) return;
       route.weights()[index] = chosen.weight;
       route.experts()[index] =
-          chosen.place < 0 ? -1 : (moe.members[chosen.place].rank * static_cast<int>(sizes.local_experts)) + chosen.expert;
+          chosen.place < 0 ? -1
+                           : (moe.members[chosen.place].rank * static_cast<int>(sizes.local_experts)) + chosen.expert;
     });
   });
 }

@@ -1,6 +1,7 @@
 // The first half of a dispatch: a rank fills its outbox, tells the near ranks, and puts to its gateways.
 //
-// It waits for no peer. The outboxes of this parity were last read two calls ago, and every rank has since begun another call.
+// It waits for no peer. The outboxes of this parity were last read two calls ago, and every rank has since begun
+// another call.
 #pragma once
 
 #include <cstddef>
@@ -125,8 +126,9 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool number_choices(call& now, std::uint32_t tok
   auto* counts = reinterpret_cast<std::uint32_t*>(now.outbox(0) + sizeof(outbox_header));
   if (lanes.first == 0) reinterpret_cast<outbox_header*>(now.outbox(0))->tokens = tokens;
   for_each(lanes, sizes.buckets, [&](std::uint32_t bucket) WARPWEFT_INLINE_LAMBDA {
-    counts[bucket] = scan_column(moe.before + bucket, moe.chosen + bucket, divide_up(tokens, tokens_per_word),
-                                 sizes.buckets, [](std::uint32_t word) WARPWEFT_INLINE_LAMBDA { return count_bits(word); });
+    counts[bucket] =
+        scan_column(moe.before + bucket, moe.chosen + bucket, divide_up(tokens, tokens_per_word), sizes.buckets,
+                    [](std::uint32_t word) WARPWEFT_INLINE_LAMBDA { return count_bits(word); });
   });
   if (!(alone ? sync_block(true) : sync_grid(now))) return false;
 

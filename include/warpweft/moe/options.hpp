@@ -16,7 +16,7 @@ enum class moe_layout : std::uint8_t {
   packed,     ///< `[rows]`: a token once for each expert, expert after expert.
 };
 
-/// All ranks give the same options, except for `blocks`.
+/// All ranks give the same options, except for `blocks` and `concurrent_calls`.
 struct moe_options {
   int experts = 0;              ///< Of the whole team.
   int top_k = 0;                ///< Choices for each token.
@@ -25,7 +25,7 @@ struct moe_options {
   std::size_t scale_bytes = 0;  ///< For each token. It may be 0.
   std::size_t hidden = 0;       ///< Elements in a row of results.
   moe_layout layout = moe_layout::by_rank;
-  std::size_t capacity = 0;   ///< The rows to make room for. 0: the most that can arrive.
+  std::size_t capacity = 0;   ///< The rows to make room for, padding included. 0: the most that can arrive.
   std::size_t alignment = 1;  ///< In the packed layout, each expert starts at a multiple of so many rows.
   /// Received scales are `[scale_bytes / 4][rows]` words of 4 bytes. In `by_expert` each expert has such a matrix.
   bool column_major_scales = false;
@@ -34,6 +34,8 @@ struct moe_options {
   std::optional<bool> host_sum{};
   int blocks = 0;   ///< The most that a stream's call launches. 0: as many as a collective.
   int channel = 0;  ///< The world's channel that carries the network traffic.
+  /// How many calls of `moe` objects a rank may have running at once. A stream's call takes only its share of the GPU.
+  int concurrent_calls = 2;
 };
 
 /// One rank's tokens for a dispatch, in device memory.
@@ -56,6 +58,8 @@ struct moe_received {
   float* weights = nullptr;         ///< Laid out as `experts`.
   std::int32_t* offsets = nullptr;  ///< The first row of each of the `counts`, and then the end of the last.
   std::int32_t* needed = nullptr;   ///< The least capacity that holds this rank's rows, also after an overflow.
+  std::int32_t* expert_counts =
+      nullptr;  ///< The tokens that chose each local expert. Only in `by_rank` is it not `counts`.
 };
 
 /// Whether a `combine` multiplies each row by its weight. In `by_rank` it never does.

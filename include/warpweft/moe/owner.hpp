@@ -25,7 +25,9 @@ class moe {
     using namespace detail;
     if (!members) throw_error(status::invalid_argument, "moe: this rank is not in the team");
     using format = typename platform::half_format<R>::type;
-    const char* type = std::is_void_v<format> ? "float" : std::is_same_v<format, platform::ieee_half> ? "float16" : "bfloat16";
+    const char* type = std::is_void_v<format>                        ? "float"
+                       : std::is_same_v<format, platform::ieee_half> ? "float16"
+                                                                     : "bfloat16";
     inside_ = mixture::builder(*owner_access::inside(members), chosen, sizeof(R)).build(type);
   }
 
@@ -56,8 +58,8 @@ class moe {
 };
 
 /// Keeps one dispatch's routing in device memory, for a backward pass. Each rank makes its own, at any time. It serves
-/// every `moe` of the same team whose options differ only in `token_bytes`, the scales, `hidden`, `blocks` and
-/// `channel`, and whose results have the same size.
+/// every `moe` of the same team whose options differ only in `token_bytes`, the scales, `hidden`, `blocks`,
+/// `concurrent_calls` and `channel`, and whose results have the same size.
 class moe_route {
  public:
   moe_route() = default;
@@ -66,19 +68,19 @@ class moe_route {
   explicit moe_route(const moe<R>& exchange) {
     const auto& parts = detail::owner_access::inside(exchange);
     if (!parts) detail::throw_error(status::invalid_argument, "moe_route: the moe is empty");
-    memory_ = std::make_unique<detail::private_memory>(parts->core->device(), parts->view.in_route.end);
-    signature_ = parts->view.latest.signature;
+    auto [memory, generation] = parts->routes->take(parts->core->device(), parts->view.in_route.end);
+    handle_ = {memory.device_data(), parts->view.latest.signature, generation};
+    memory_ = std::make_unique<detail::private_memory>(std::move(memory));
   }
 
   [[nodiscard]] moe_route_view view() const {
-    using detail::mixture::route_ref;
-    return detail::access::make<moe_route_view>(memory_ ? route_ref{memory_->device_data(), signature_} : route_ref{});
+    return memory_ ? detail::access::make<moe_route_view>(handle_) : moe_route_view();
   }
   operator moe_route_view() const { return view(); }  // NOLINT(*-explicit-*): as std::string converts to its view
 
  private:
   std::unique_ptr<detail::private_memory> memory_;
-  std::uint64_t signature_ = 0;
+  detail::mixture::route_ref handle_;
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI

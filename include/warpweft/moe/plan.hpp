@@ -28,7 +28,8 @@ constexpr std::size_t round_up(std::size_t count, std::size_t unit) { return (co
   require_range("experts", chosen.experts, 1, max_experts);
   require_range("top_k", chosen.top_k, 1, max_top_k);
   if (chosen.top_k > chosen.experts) {
-    throw_error(status::invalid_argument, "moe: top_k is %d, but there are only %d experts", chosen.top_k, chosen.experts);
+    throw_error(status::invalid_argument, "moe: top_k is %d, but there are only %d experts", chosen.top_k,
+                chosen.experts);
   }
   require_range("max_tokens", number(chosen.max_tokens), 1, most / ranks / chosen.top_k);
   require_range("token_bytes", number(chosen.token_bytes), 1, most);
@@ -38,9 +39,10 @@ constexpr std::size_t round_up(std::size_t count, std::size_t unit) { return (co
   require_range("capacity", number(chosen.capacity), 0, most);
   require_range("alignment", number(chosen.alignment), 1, 1 << 12);
   require_range("blocks", chosen.blocks, 0, 1 << 16);
+  require_range("concurrent_calls", chosen.concurrent_calls, 1, 1 << 10);
   if (chosen.column_major_scales && (chosen.scale_bytes == 0 || chosen.scale_bytes % 4 != 0)) {
-    throw_error(status::invalid_argument, "moe: column_major_scales needs scales of 4 bytes each, but scale_bytes is %zu",
-                chosen.scale_bytes);
+    throw_error(status::invalid_argument,
+                "moe: column_major_scales needs scales of 4 bytes each, but scale_bytes is %zu", chosen.scale_bytes);
   }
 }
 
@@ -51,7 +53,8 @@ constexpr std::size_t round_up(std::size_t count, std::size_t unit) { return (co
   constexpr std::size_t small_batch = 128;
   const auto narrow = [](std::size_t value) {
     if (value >= 1U << 30U) {
-      throw_error(status::invalid_argument, "moe: the options need a table of %zu entries; lower max_tokens or capacity", value);
+      throw_error(status::invalid_argument,
+                  "moe: the options need a table of %zu entries; lower max_tokens or capacity", value);
     }
     return static_cast<std::uint32_t>(value);
   };
@@ -110,7 +113,9 @@ constexpr std::size_t round_up(std::size_t count, std::size_t unit) { return (co
 
 inline std::size_t window_bytes(const handle& moe) { return moe.sum_at(moe.sizes.host_sum ? moe.slots : 1, 0); }
 inline std::size_t results_bytes(const shape& sizes) { return std::size_t{sizes.all_rows} * sizes.row_bytes; }
-inline std::size_t counter_count(const shape& sizes) { return static_cast<std::size_t>(signal_kind::count) * 2 * sizes.ranks; }
+inline std::size_t counter_count(const shape& sizes) {
+  return static_cast<std::size_t>(signal_kind::count) * 2 * sizes.ranks;
+}
 
 /// Points the handle's own memory into `base`, and returns the bytes that it needs. With a null `base` it only counts.
 /// The handle has its sizes and slots.
@@ -149,6 +154,8 @@ inline std::size_t counter_count(const shape& sizes) { return static_cast<std::s
   take(moe.sums, slots * sizes.max_tokens);
   take(moe.latest.data, route.end);
   take(moe.received.counts, sizes.local_buckets);
+  take(moe.received.expert_counts, sizes.by_rank() ? sizes.local_experts : 0);
+  if (!sizes.by_rank()) moe.received.expert_counts = moe.received.counts;
   take(moe.received.offsets, sizes.local_buckets + 1);
   take(moe.received.needed, 1);
   take(moe.received.experts, weights);

@@ -69,7 +69,8 @@ class row_sum {
         reinterpret_cast<float*>(out_)[at] = total;
       } else {
         const stored rounded = rules::finish(total, 1);
-        __builtin_memcpy(__builtin_assume_aligned(out_ + (at * sizeof rounded), sizeof rounded), &rounded, sizeof rounded);
+        __builtin_memcpy(__builtin_assume_aligned(out_ + (at * sizeof rounded), sizeof rounded), &rounded,
+                         sizeof rounded);
       }
     });
   }
@@ -141,7 +142,8 @@ class row_sum {
         const term next = terms_[ahead.index];
         // Past the end it loads an earlier chunk again, since a load that may not happen costs registers.
         const std::uint32_t at = ahead.at < end ? ahead.at : behind.at;
-        addresses[i] = reinterpret_cast<const chunk*>(next.data) + (is_half && next.what != term::form::row ? 2 * at : at);
+        addresses[i] =
+            reinterpret_cast<const chunk*>(next.data) + (is_half && next.what != term::form::row ? 2 * at : at);
         weights[i] = next.weight;
         forms |= static_cast<std::uint32_t>(next.what) << 2 * i;
       }

@@ -13,6 +13,7 @@
 
 #include <warpweft/host/team.hpp>
 #include <warpweft/moe/plan.hpp>
+#include <warpweft/moe/route_pool.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::mixture {
 
@@ -20,6 +21,7 @@ namespace warpweft::inline WARPWEFT_ABI::detail::mixture {
 struct own_memory {
   private_memory tables;
   platform::launch_order order;
+  std::shared_ptr<route_pool> routes;
 };
 
 struct moe_parts {
@@ -27,6 +29,7 @@ struct moe_parts {
   window<std::byte> outboxes;
   window<std::byte> results;
   signal_array counters;
+  route_pool* routes = nullptr;
   handle view{};
 };
 
@@ -52,18 +55,22 @@ struct team_map {
 /// The steps of one rank. Every member of the team takes each of them, and each throws on all or on none.
 class builder {
  public:
-  builder(const team_parts& team, const moe_options& chosen, std::size_t element_bytes)
-      : team_(team), core_(*team.core), all_(core_, team.group, "moe"), chosen_(chosen), element_bytes_(element_bytes) {}
+  builder(team_parts& team, const moe_options& chosen, std::size_t element_bytes)
+      : team_(team),
+        core_(*team.core),
+        all_(core_, team.group, "moe"),
+        chosen_(chosen),
+        element_bytes_(element_bytes) {}
 
   [[gnu::cold]] std::unique_ptr<moe_parts> build(const char* type) {
     compare_options(type);
     std::vector<int> labels = gather(lowest_mapped_rank());
-    std::unique_ptr<moe_parts> made = allocate(team_map(labels));
-    if (!made) {  // a mapping has failed, so the network carries everything
-      std::iota(labels.begin(), labels.end(), 0);
-      made = allocate(team_map(labels));
-    }
-    return made;
+    if (auto made = allocate(team_map(labels), placement::automatic)) return made;
+    warn("some GPUs of a host cannot map each other, so tokens and results() lie in pinned host memory");
+    if (auto made = allocate(team_map(labels), placement::host)) return made;
+    warn("some ranks of a host cannot map each other, so a token is sent once for each rank that wants it");
+    std::iota(labels.begin(), labels.end(), 0);
+    return allocate(team_map(labels), placement::automatic);
   }
 
  private:
@@ -76,6 +83,10 @@ class builder {
   void together(const std::function<void()>& step) {
     const std::shared_ptr<void> turn = core_.lock_group(all_);
     all_.together(step);
+  }
+
+  void warn(const char* what) const {
+    if (team_.handle.rank == 0) logger{core_.config().log, core_.rank()}(log_level::warn, "moe: %s", what);
   }
 
   void compare_options(const char* type) {
@@ -105,12 +116,13 @@ class builder {
 
   template <class Owner>
   Owner make(window_origin origin, std::size_t count, std::size_t size, placement where = placement::automatic) {
-    return make_owner<Owner>(team_.core, team_.group, "moe",
-                             {.origin = origin, .count = count, .element_bytes = size, .options = {.placement = where}});
+    return make_owner<Owner>(
+        team_.core, team_.group, "moe",
+        {.origin = origin, .count = count, .element_bytes = size, .options = {.placement = where}});
   }
 
   /// Null on every rank if some rank could not map a window of its host.
-  std::unique_ptr<moe_parts> allocate(team_map who) {
+  std::unique_ptr<moe_parts> allocate(team_map who, placement where) {
     auto made = std::make_unique<moe_parts>();
     made->core = team_.core;
     handle& moe = made->view;
@@ -122,8 +134,8 @@ class builder {
     moe.slots = moe.near.slots_of(moe.place, moe.sizes.ranks);
 
     // The experts write the results, which are therefore device memory unless the network must read them.
-    const placement for_results = moe.sizes.host_sum ? placement::device : placement::automatic;
-    made->outboxes = make<window<std::byte>>(window_origin::allocated, window_bytes(moe), 1);
+    const placement for_results = moe.sizes.host_sum && where == placement::automatic ? placement::device : where;
+    made->outboxes = make<window<std::byte>>(window_origin::allocated, window_bytes(moe), 1, where);
     made->results = make<window<std::byte>>(window_origin::allocated, results_bytes(moe.sizes), 1, for_results);
     made->counters = make<signal_array>(window_origin::signals, counter_count(moe.sizes), sizeof(std::uint64_t));
     moe.window = made->outboxes.view();
@@ -135,20 +147,28 @@ class builder {
       const int peer = world_rank_at(who, place);
       mapped = mapped && moe.window.direct(peer) != nullptr && moe.results.direct(peer) != nullptr;
     }
-    if (std::ranges::min(gather(static_cast<std::uint8_t>(mapped))) == 0) return nullptr;
+    if (std::ranges::min(gather(static_cast<std::uint8_t>(mapped))) == 0) {
+      release(team_.core, team_.group, std::move(made->outboxes));  // now, since the next attempt needs the room
+      release(team_.core, team_.group, std::move(made->results));
+      return nullptr;
+    }
 
     const auto memory = std::make_shared<own_memory>();
     together([&] {
       memory->tables = private_memory(core_.device(), lay_out(moe, nullptr));
       lay_out(moe, memory->tables.device_data());
       fill_tables(moe, who);
+      if (!team_.routes) team_.routes = std::make_shared<route_pool>();
+      memory->routes = team_.routes;
     });
     owner_access::inside(made->outboxes).record()->keep_alive = memory;
     moe.world = access::handle(core_.view().channel(chosen_.channel));
     moe.latest.signature = route_signature(moe.sizes);
+    moe.watch = {gather(random_word())[0] >> 2U | std::uint64_t{1} << 62U, team_.handle.watch.threshold};
+    made->routes = memory->routes.get();
     moe.order = &memory->order;
     moe.blocks = chosen_.blocks != 0 ? chosen_.blocks : team_.handle.blocks;
-    moe.sharers = team_.handle.ranks_on_device * (chosen_.blocks != 0 ? 1 : 2);  // by default, two calls fit at once
+    moe.sharers = team_.handle.ranks_on_device * chosen_.concurrent_calls;
     return made;
   }
 
@@ -175,7 +195,8 @@ class builder {
     upload(moe.members, members);
     upload(moe.sources, who.sources);
     upload(moe.hosts, who.hosts);
-    upload(moe.received.experts, std::vector<std::int32_t>(std::size_t{moe.sizes.all_rows} * moe.sizes.weights_per_row(), -1));
+    upload(moe.received.experts,
+           std::vector<std::int32_t>(std::size_t{moe.sizes.all_rows} * moe.sizes.weights_per_row(), -1));
   }
 
   /// It leaves out the sizes of tokens and results, so a route also serves a `moe` that differs only in those.
@@ -190,7 +211,7 @@ class builder {
     return hash | 1U;
   }
 
-  const team_parts& team_;
+  team_parts& team_;
   world_core& core_;
   host_collective all_;
   const moe_options& chosen_;

@@ -5,15 +5,16 @@
 //
 // A *bucket* is a run of received rows: an expert's, or in `by_rank` a rank's. Buckets are numbered by place.
 //
-// A rank puts its batch in an *outbox*. On each other host, one rank is its *gateway*, and has a copy of that outbox with
-// the tokens that the host wants. A rank's outboxes are numbered by *slot*: first its own, then those of the ranks whose
-// gateway it is.
+// A rank puts its batch in an *outbox*. On each other host, one rank is its *gateway*, and has a copy of that outbox
+// with the tokens that the host wants. A rank's outboxes are numbered by *slot*: first its own, then those of the ranks
+// whose gateway it is.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
 #include <warpweft/core/signal_view.hpp>
+#include <warpweft/core/wait_report.hpp>
 #include <warpweft/core/window_view.hpp>
 #include <warpweft/moe/options.hpp>
 
@@ -73,8 +74,9 @@ struct alignas(16) outbox_header {
 
 /// The start of a route. `route_ref` finds the rest.
 struct alignas(16) route_header {
-  std::uint64_t serial;    // the number of the call that chose this routing; 0 if there has been none
-  std::uint32_t arrivals;  // in use
+  std::uint64_t serial;      // names the dispatch that chose this routing; 0 if there has been none
+  std::uint32_t arrivals;    // in use
+  std::uint32_t generation;  // see route_pool.hpp
 };
 
 /// The sizes, which are the same on every rank.
@@ -177,6 +179,7 @@ struct source {
 struct route_ref {
   std::byte* data = nullptr;
   std::uint64_t signature = 0;  // of the team and the options that decide where rows go
+  std::uint32_t generation = 0;
 };
 
 struct route_offsets {
@@ -215,7 +218,7 @@ struct progress {
 
 struct shared_state {
   alignas(128) std::uint64_t arrivals;  // see grid_barrier.hpp
-  alignas(128) std::uint32_t busy;
+  alignas(128) std::uint64_t claims;    // see `claim`
   progress made;
 };
 
@@ -243,6 +246,7 @@ struct handle {
   route_ref latest;
   route_offsets in_route;
   host_range near;
+  wait_watch watch;  // its `team` names this moe, and is never 0
   std::uint32_t rank;
   std::uint32_t place;
   std::uint32_t slots;

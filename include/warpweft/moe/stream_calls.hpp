@@ -30,18 +30,25 @@ WARPWEFT_KERNEL void WARPWEFT_REGISTER_BOUNDS(96) combine_weights_kernel(handle 
   run_combine_weights<false>(moe, asked);
 }
 
+template <class Fault>
+WARPWEFT_KERNEL void refusal_kernel(world_handle world, Fault found, status* outcome) {
+  const status first = fail_with(world, found);
+  if (outcome != nullptr) *outcome = first;
+}
+
 inline fault find_host_buffer(stream_view on, const request& asked) {
   const moe_batch& batch = asked.batch;
   const bool has_tokens = batch.count != 0 || asked.follows_route;
   const void* const sources[] = {batch.tokens, batch.scales, batch.experts, batch.weights};
   fault found{};
   const auto look_at = [&](const void* data, lane_argument which) {
-    if (found.code == status::ok && data != nullptr) found = on_stream::find_host_pointer(on, asked.what, data, 1, which);
+    if (found.code == status::ok && data != nullptr)
+      found = on_stream::find_host_pointer(on, asked.what, data, 1, which);
   };
   for (const void* data : sources) look_at(has_tokens ? data : nullptr, lane_argument::source);
   look_at(asked.results, lane_argument::source);
   look_at(asked.out, lane_argument::destination);
-  look_at(batch.outcome, lane_argument::destination);
+  look_at(batch.outcome, lane_argument::count);  // the message for that kind names the outcome
   return found;
 }
 
@@ -54,7 +61,11 @@ void enqueue(stream_view on, const moe_view<R>& exchange, const request& asked) 
     throw_error(status::invalid_argument, "%s: the moe's view is empty", to_string(asked.what));
   }
   if (moe.is_stale()) return launch(on, grid{1, 1}, Kernel, moe, asked);  // which reports it
-  if (on_stream::refuse<R>(on, exchange.world(), find_host_buffer(on, asked))) return;
+  if (const fault found = find_host_buffer(on, asked); found.code != status::ok) {
+    status* outcome = asked.batch.outcome;
+    if (outcome != nullptr && !platform::lanes_reach(platform::stream_access::ref(on), outcome)) outcome = nullptr;
+    return launch(on, grid{1, 1}, refusal_kernel<collective::when_called<fault, R>>, moe.world, found, outcome);
+  }
   constexpr int lanes = collective::stream_block_lanes;
   grid shape{moe.blocks, platform::lanes_are_threads ? 0 : lanes};
   if (shape.blocks > 1) {
@@ -74,19 +85,22 @@ void dispatch(stream_view on, const moe_view<R>& exchange, const moe_batch& batc
 }
 
 template <class R>
-void dispatch(stream_view on, const moe_view<R>& exchange, const moe_route_view& route, const void* tokens, const void* scales = nullptr) {
+void dispatch(stream_view on, const moe_view<R>& exchange, const moe_route_view& route, const void* tokens,
+              const void* scales = nullptr) {
   using namespace detail::mixture;
   enqueue<dispatch_kernel<request_for<R>>>(on, exchange, dispatching(halves::both, route, tokens, scales));
 }
 
 template <class R>
-void dispatch_send(stream_view on, const moe_view<R>& exchange, const moe_batch& batch, const moe_route_view& fill = {}) {
+void dispatch_send(stream_view on, const moe_view<R>& exchange, const moe_batch& batch,
+                   const moe_route_view& fill = {}) {
   using namespace detail::mixture;
   enqueue<dispatch_kernel<request_for<R>>>(on, exchange, dispatching(halves::send, batch, fill));
 }
 
 template <class R>
-void dispatch_send(stream_view on, const moe_view<R>& exchange, const moe_route_view& route, const void* tokens, const void* scales = nullptr) {
+void dispatch_send(stream_view on, const moe_view<R>& exchange, const moe_route_view& route, const void* tokens,
+                   const void* scales = nullptr) {
   using namespace detail::mixture;
   enqueue<dispatch_kernel<request_for<R>>>(on, exchange, dispatching(halves::send, route, tokens, scales));
 }
@@ -98,27 +112,36 @@ void dispatch_receive(stream_view on, const moe_view<R>& exchange) {
 }
 
 template <class R>
-void combine(stream_view on, const moe_view<R>& exchange, const std::type_identity_t<R>* results, std::type_identity_t<R>* out) {
+void combine(stream_view on, const moe_view<R>& exchange, const std::type_identity_t<R>* results,
+             std::type_identity_t<R>* out, moe_weighting weighting = moe_weighting::weighted) {
   using namespace detail::mixture;
-  enqueue<combine_kernel<R>>(on, exchange, combining(operation::combine, halves::both, nullptr, results, out));
+  enqueue<combine_kernel<R>>(on, exchange,
+                             combining(operation::combine, halves::both, nullptr, results, out, weighting));
 }
 
 template <class R>
-void combine(stream_view on, const moe_view<R>& exchange, const moe_route_view& route, const std::type_identity_t<R>* results, std::type_identity_t<R>* out, moe_weighting weighting = moe_weighting::weighted) {
+void combine(stream_view on, const moe_view<R>& exchange, const moe_route_view& route,
+             const std::type_identity_t<R>* results, std::type_identity_t<R>* out,
+             moe_weighting weighting = moe_weighting::weighted) {
   using namespace detail::mixture;
-  enqueue<combine_kernel<R>>(on, exchange, combining(operation::combine, halves::both, &route, results, out, weighting));
+  enqueue<combine_kernel<R>>(on, exchange,
+                             combining(operation::combine, halves::both, &route, results, out, weighting));
 }
 
 template <class R>
-void combine_send(stream_view on, const moe_view<R>& exchange, const std::type_identity_t<R>* results) {
+void combine_send(stream_view on, const moe_view<R>& exchange, const std::type_identity_t<R>* results,
+                  moe_weighting weighting = moe_weighting::weighted) {
   using namespace detail::mixture;
-  enqueue<combine_kernel<R>>(on, exchange, combining(operation::combine, halves::send, nullptr, results, nullptr));
+  enqueue<combine_kernel<R>>(on, exchange,
+                             combining(operation::combine, halves::send, nullptr, results, nullptr, weighting));
 }
 
 template <class R>
-void combine_send(stream_view on, const moe_view<R>& exchange, const moe_route_view& route, const std::type_identity_t<R>* results, moe_weighting weighting = moe_weighting::weighted) {
+void combine_send(stream_view on, const moe_view<R>& exchange, const moe_route_view& route,
+                  const std::type_identity_t<R>* results, moe_weighting weighting = moe_weighting::weighted) {
   using namespace detail::mixture;
-  enqueue<combine_kernel<R>>(on, exchange, combining(operation::combine, halves::send, &route, results, nullptr, weighting));
+  enqueue<combine_kernel<R>>(on, exchange,
+                             combining(operation::combine, halves::send, &route, results, nullptr, weighting));
 }
 
 template <class R>
@@ -128,9 +151,11 @@ void combine_receive(stream_view on, const moe_view<R>& exchange, std::type_iden
 }
 
 template <class R>
-void combine_weights(stream_view on, const moe_view<R>& exchange, const moe_route_view& route, const float* values, float* out) {
+void combine_weights(stream_view on, const moe_view<R>& exchange, const moe_route_view& route, const float* values,
+                     float* out) {
   using namespace detail::mixture;
-  enqueue<combine_weights_kernel<request_for<R>>>(on, exchange, combining(operation::combine_weights, halves::both, &route, values, out));
+  enqueue<combine_weights_kernel<request_for<R>>>(
+      on, exchange, combining(operation::combine_weights, halves::both, &route, values, out));
 }
 
 }  // namespace warpweft::inline WARPWEFT_ABI

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include <warpweft/collectives/transport/long_wait.hpp>
 #include <warpweft/device/transfer.hpp>
 #include <warpweft/device/wait.hpp>
 #include <warpweft/moe/call.hpp>
@@ -38,7 +39,8 @@ struct signal_address {
 /// Sends `address(0)` to `address(count - 1)`, with one fence for them all. They cover what came before the block's
 /// last barrier. A `released` signal covers only loads, and so needs no fence of the system.
 template <class Address>
-WARPWEFT_DEVICE WARPWEFT_INLINE bool signal_each(call& now, signal_kind what, std::uint32_t count, const Address& address) {
+WARPWEFT_DEVICE WARPWEFT_INLINE bool signal_each(call& now, signal_kind what, std::uint32_t count,
+                                                 const Address& address) {
   const handle& moe = now.moe;
   if (lanes_of_block().first >= count) return true;
   if (what == signal_kind::sent) {
@@ -63,34 +65,54 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool signal_each(call& now, signal_kind what, st
   return ok;
 }
 
-/// One lane waits for the counter of the rank at `place`. The proxy's cell is host memory, and a near rank's signal seldom
-/// goes there, so only a signal `from_far` is looked for there at every poll.
-WARPWEFT_DEVICE WARPWEFT_INLINE bool await_one(call& now, signal_kind what, std::uint32_t place, bool from_far) {
+/// Tells the host of a wait for the world's rank `peer`, once it has grown long. The host then notices a peer that has
+/// left, or that is in another call.
+WARPWEFT_DEVICE WARPWEFT_INLINE collective::report_id report_long_wait(const call& now, int peer, std::uint64_t& began,
+                                                                       collective::report_id report) {
+  const std::uint64_t time = platform::clock();
+  if (began == 0) began = time;
+  const collective::call_info called{{now.made.calls + 1, static_cast<std::uint64_t>(now.asked.what)}};
+  return collective::report_wait(for_rare_branch(now.moe.world), now.moe.watch, called, {peer}, time - began, report);
+}
+
+/// One lane waits for the counter of the rank at `place`, which the rank at `sender` adds to. The proxy's cell is host
+/// memory, and a near rank's signal seldom goes there, so only a far rank's is looked for there at every poll.
+WARPWEFT_DEVICE WARPWEFT_INLINE bool await_one(call& now, signal_kind what, std::uint32_t place, std::uint32_t sender) {
+  constexpr std::uint32_t report_interval = 32;  // polls, of which some read both cells
   const world_handle& world = now.moe.world;
   const signal_handle& counters = access::handle(now.moe.counters);
   const std::size_t index = counter_of(now, what, place);
   const std::uint64_t seen = counters.cursors[index];
+  const bool from_far = !now.moe.near.has(static_cast<std::int32_t>(sender));
   spin_wait wait;
+  collective::report_id report = collective::report_id::none;
+  std::uint64_t began = 0;
   std::uint64_t value = 0;
   for (std::uint32_t polls = 1;; ++polls) {
     const std::uint64_t uses_proxy = platform::load<scope::system>(counters.uses_proxy());  // in flight with the poll
     value = platform::poll<scope::system>(counters.mapped + index);
-    if (value - seen == now.opening || (uses_proxy == 0 && value > seen)) break;
+    if (value - seen == now.opening || (uses_proxy == 0 && reached(value, seen + 1))) break;
     if (uses_proxy != 0 && (from_far || polls % 8 == 0)) {
       value += platform::poll<scope::system>(counters.proxied + index);
-      if (value > seen) break;
+      if (reached(value, seen + 1)) break;
     }
-    if (wait.should_retry(world, awaiting::peer, now.asked.what, now.moe.members[place].world_rank)) continue;
-    if (platform::cancelled()) return fail_with(world, {status::aborted, now.asked.what, problem::cancelled}) == status::ok;
+    const int peer = now.moe.members[sender].world_rank;
+    if (polls % report_interval == 0) [[unlikely]] {
+      report = report_long_wait(now, peer, began, report);
+    }
+    if (wait.should_retry(world, awaiting::peer, now.asked.what, peer)) continue;
+    if (platform::cancelled())
+      return fail_with(world, {status::aborted, now.asked.what, problem::cancelled}) == status::ok;
     return now.refuse(status::timeout,
                       what == signal_kind::sent
                           ? "timed out (WARPWEFT_TIMEOUT) waiting for rank %, or for the rank that passes its data on, "
-                            "in call % of this moe"
+                            "in call % of this moe; ranks must receive on their moe objects in the same order"
                           : "timed out (WARPWEFT_TIMEOUT) waiting for rank % to go on with call % of this moe; ranks "
                             "must receive on their moe objects in the same order",
                       now.moe.members[place].world_rank, static_cast<std::int64_t>(now.made.calls + 1));
   }
   platform::acquire_polled<scope::system>();  // pairs with the release in `signal_each`, or with the proxy's
+  collective::withdraw_wait(world, report);
   counters.cursors[index] = value;
   return value - seen == now.opening ||
          now.refuse(status::mismatch,
@@ -104,10 +126,9 @@ template <class Place>
 WARPWEFT_DEVICE WARPWEFT_INLINE bool await_each(call& now, signal_kind what, std::uint32_t count, const Place& place) {
   platform::end_burst(now.moe.world);
   bool ok = true;
-  for_each(lanes_of_block(), count,
-           [&](std::uint32_t index) WARPWEFT_INLINE_LAMBDA {
+  for_each(lanes_of_block(), count, [&](std::uint32_t index) WARPWEFT_INLINE_LAMBDA {
     const std::uint32_t from = place(index);
-    ok = ok && await_one(now, what, from, !now.moe.near.has(static_cast<std::int32_t>(from)));
+    ok = ok && await_one(now, what, from, from);
   });
   return ok;
 }
@@ -156,8 +177,8 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool put_piece(call& now, const window_view<std:
   return submit(world, now.asked.what, remote, {item}).status == status::ok;
 }
 
-/// Puts `describe(0)` to `describe(count - 1)`, with one fence for them all. Each lane takes a stretch of them, and joins
-/// those that follow each other in memory. It ends with a barrier, so a signal can follow.
+/// Puts `describe(0)` to `describe(count - 1)`, with one fence for them all. Each lane takes a stretch of them, and
+/// joins those that follow each other in memory. It ends with a barrier, so a signal can follow.
 template <class Describe>
 WARPWEFT_DEVICE WARPWEFT_INLINE bool put_each(call& now, const window_view<std::byte>& source, std::uint32_t count,
                                               const Describe& describe) {

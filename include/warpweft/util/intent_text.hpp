@@ -51,6 +51,9 @@ constexpr bool has_root(operation what) {
 [[gnu::cold]] inline std::string describe_call(const call_info& call, bool of_one_part = false) {
   const signature& of = call.agreed;
   std::string words = name_of(call);
+  if (of.what() >= operation::dispatch && of.what() <= operation::combine_weights) {
+    return words + text("(call %" PRIu64 " of its moe)", of.bytes);
+  }
   if (of.size() == 0 || of.what() == operation::barrier) return words;
   const bool uneven = of.what() == operation::all_to_all_v || of.what() == operation::all_gather_v;
   words += uneven && !of_one_part ? "(" : text("(count %" PRIu64 ", ", of.bytes / of.size());

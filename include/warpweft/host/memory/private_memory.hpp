@@ -14,6 +14,7 @@ class private_memory {
  public:
   private_memory() = default;
   private_memory(const platform::device& on, std::size_t bytes) : segment_(platform::allocate_private(on, bytes)) {}
+  explicit private_memory(std::shared_ptr<platform::segment> shared) : segment_(std::move(shared)) {}
   private_memory(private_memory&&) noexcept = default;
   private_memory& operator=(private_memory&& other) noexcept {
     segment_.swap(other.segment_);
