@@ -10,10 +10,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <numeric>
+#include <span>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
-#include <warpweft/platform/vectors.hpp>
+#include <warpweft/moe/tile_sum.hpp>
 
 #include "harness/measure.hpp"
 #include "moe/shape.hpp"
@@ -101,30 +103,22 @@ class mpi_experts final : public host_contender {
                   received_.by_rank.data(), received_.starts.data(), record_type_, MPI_COMM_WORLD);
   }
 
-  /// It sums with the same vector instructions as warpweft.
+  /// It sums with warpweft's own loop.
   void combine() {
     MPI_Alltoallv(results_.data(), received_.by_rank.data(), received_.starts.data(), result_type_, returned_.data(),
                   sent_.by_rank.data(), sent_.starts.data(), result_type_, MPI_COMM_WORLD);
-    const auto sum_all = [&] {
-      for (std::size_t token = 0; token < load_.tokens(); ++token) {
-        for (std::size_t at = 0; at < moe::hidden; at += tile) sum_tile(token, at);
+    using namespace warpweft::detail::mixture;
+    for (std::size_t token = 0; token < load_.tokens(); ++token) {
+      std::array<term, moe::top_k> terms{};
+      for (std::size_t k = 0; k < moe::top_k; ++k) {
+        const std::size_t choice = (token * moe::top_k) + k;
+        terms.at(k) = {std::as_bytes(std::span(returned_[rows_[choice]])).data(), mine_.weights[choice],
+                       term::form::row};
       }
-    };
-    warpweft::detail::platform::has_wide_vectors() ? warpweft::detail::platform::with_wide_vectors(sum_all) : sum_all();
-  }
-
-  static constexpr std::size_t tile = 128;
-
-  void sum_tile(std::size_t token, std::size_t at) {
-    using format = warpweft::detail::platform::brain_half;
-    std::array<float, tile> total{};
-    for (std::size_t choice = token * moe::top_k; choice < (token + 1) * moe::top_k; ++choice) {
-      const std::uint16_t* values = returned_[rows_[choice]].data() + at;
-      const float weight = mine_.weights[choice];
-      for (std::size_t i = 0; i < tile; ++i) total[i] += weight * format::widen(values[i]);
+      const tile_sum<warpweft::bfloat16> sum(terms.data(), moe::top_k, output<std::byte>() + (token * sizeof(result)),
+                                             false);
+      if (sum(0, moe::hidden) != moe::hidden) throw std::runtime_error("moe needs a processor with AVX2");
     }
-    std::uint16_t* out = output<std::uint16_t>() + (token * moe::hidden) + at;
-    for (std::size_t i = 0; i < tile; ++i) out[i] = format::narrow(total[i]);
   }
 
   std::size_t ranks_ = static_cast<std::size_t>(load_.ranks);

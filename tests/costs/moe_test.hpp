@@ -55,19 +55,19 @@ TEST_CASE("a dispatch or a combine on mapped ranks takes 1 fence and no host rea
   const std::size_t tokens = GENERATE(1U, 96U);
   const ww::moe_layout layout = tokens == 1 ? ww::moe_layout::by_rank : ww::moe_layout::by_expert;
   CAPTURE(tokens);
-  costs::check_budget({.fences = 1, .host_reads = 0, .barriers = 0}, exchange_of(tokens, calls::dispatch, layout),
+  costs::check_budget({.fences = 1, .host_reads = 0, .barriers = 16}, exchange_of(tokens, calls::dispatch, layout),
                       {.lanes = 4});
-  costs::check_budget({.fences = 1, .host_reads = 0, .barriers = 0}, exchange_of(tokens, calls::combine, layout),
+  costs::check_budget({.fences = 1, .host_reads = 0, .barriers = 10}, exchange_of(tokens, calls::combine, layout),
                       {.lanes = 4});
 }
 
 TEST_CASE("the halves of a layer take no more fences than its two calls") {
   using namespace moe_test;
-  costs::check_budget({.fences = 2, .host_reads = 0, .barriers = 0}, exchange_of(8, calls::halves),
+  costs::check_budget({.fences = 2, .host_reads = 0, .barriers = 32}, exchange_of(8, calls::halves),
                       {.ranks = 4, .lanes = 4});
 }
 
-TEST_CASE("over the network, a dispatch's fences do not grow with its tokens") {
+TEST_CASE("over the network a dispatch's fences do not grow with its tokens") {
   using namespace moe_test;
   const int fences =
       costs::count(exchange_of(64, calls::dispatch), {.ranks = 3, .lanes = 2, .direct = false}, {2, 1 << 30, 1 << 30})

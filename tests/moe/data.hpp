@@ -85,6 +85,9 @@ WW_SCENARIO("results may be float or float16, and a token may have more rows tha
   EXPECT_EQ(floats.layer_flaw(floats.plan(1)), "");
   rig<ww::float16> halves(world, team, chosen);
   EXPECT_EQ(halves.layer_flaw(halves.plan(2), false), "");
+  chosen.hidden = 201;  // so every other row is aligned only to its elements
+  rig<> odd(world, world.all(), chosen);
+  EXPECT_EQ(odd.layer_flaw(odd.plan(3)), "");
 }
 
 WW_SCENARIO("a batch that the whole grid numbers keeps its order, on a team in another order", "[data]", .ranks = {3}) {
@@ -96,6 +99,17 @@ WW_SCENARIO("a batch that the whole grid numbers keeps its order, on a team in a
     EXPECT_EQ(mine.layer_flaw(mine.plan(1, routing::full)), "");  // the last rank has no expert
     EXPECT_EQ(mine.layer_flaw(mine.plan(2)), "");
   }
+}
+
+WW_SCENARIO("rows that outgrow a processor's cache arrive whole", "[once]", .ranks = {1}) {
+  rig<> mine(world, world.all(),
+             {.experts = 64,
+              .top_k = 64,
+              .max_tokens = 5,
+              .token_bytes = (64 << 10) + 16,
+              .hidden = 1,
+              .layout = moe_layout::packed});
+  EXPECT_EQ(mine.layer_flaw(mine.plan(1, routing::full)), "");
 }
 
 WW_SCENARIO("the capacity is by default the most that can arrive, and the memory is as foretold", "[data]",

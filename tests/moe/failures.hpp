@@ -46,7 +46,7 @@ inline void expect_refusal(const misuse& wrong, ww::status wanted, std::initiali
                            suite::place where = suite::place()) {
   suite::with_world([&](ww::world& world) {
     rig<> mine(world, world.all(), odd_sizes(moe_layout::by_expert));
-    EXPECT_EQ(mine.layer_flaw(mine.plan(1)), "");
+    EXPECT_EQ(mine.layer_flaw(mine.plan(1, routing::full)), "");
     const auto rows = [&] {
       return suite::download(mine.view.received().tokens, mine.all_rows() * mine.options.token_bytes);
     };
@@ -119,7 +119,7 @@ WW_SCENARIO("a call out of sequence is refused", "[failure]", .ranks = {1}) {
 
 WW_SCENARIO("ranks that make different calls get a mismatch", "[failure]", .ranks = {2}) {
   expect_refusal([](rig<>& mine, model&) { ww::combine(mine.stream, mine.view, mine.view.results(), mine.out.data()); },
-                 ww::status::mismatch, {"call 3 of this moe", "the same call"});
+                 ww::status::mismatch, {"call 3 of", "rank 0", "rank 1"});
 }
 
 WW_SCENARIO("an overflow with no outcome fails the world", "[failure]", .ranks = {2}, .own_world = true) {

@@ -107,8 +107,9 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool check_buffers(call& now) {
 
 /// The first lane of each block fills in `now`. Each reaches the same verdict.
 template <bool InKernel>
-WARPWEFT_DEVICE WARPWEFT_INLINE bool open(call& now, const handle& moe, const request& asked) {
-  now.moe = platform::in_registers(moe);
+WARPWEFT_DEVICE WARPWEFT_INLINE bool open(call& now, const handle& given, const request& asked) {
+  now.moe = platform::in_registers(given);
+  const handle& moe = now.moe;  // further uses of a kernel's parameter make Clang copy it to the stack
   now.moe.world.within = asked.what;
   now.asked = platform::in_registers(asked);
   now.failure.format = nullptr;
@@ -119,10 +120,10 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool open(call& now, const handle& moe, const re
   }
   if (known_failure(moe.world) != status::ok || (InKernel && !meet_other_blocks(now))) return false;
   if (!claim(moe)) return refuse_second_caller(now);
-  now.made = platform::in_registers(moe.state->made);
+  now.made = moe.state->made;
   if (!check_sequence(now)) return false;
   if (!asked.sends()) {
-    now.asked = platform::in_registers(now.made.pending);
+    now.asked = now.made.pending;
     now.asked.which = halves::receive;
     now.asked.out = asked.out;
   }
@@ -142,7 +143,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE void close(call& now) {
     made.last = now.asked.what;
     made.calls = now.made.calls + 1;
   } else {
-    made.pending = platform::in_registers(now.asked);
+    made.pending = now.asked;
     made.serial = now.made.serial;
     made.sent_until = now.made.sent_until;
   }

@@ -1,14 +1,12 @@
-// A warp sums a token's terms. Each product is rounded to `float`, and they are added from the first to the last, so
-// every path below gives the same bits.
+// A warp sums a token's terms.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <type_traits>
 
 #include <warpweft/collectives/reduce/arithmetic.hpp>
 #include <warpweft/moe/call.hpp>
-#include <warpweft/platform/vectors.hpp>
+#include <warpweft/moe/tile_sum.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::mixture {
 
@@ -27,9 +25,7 @@ class row_sum {
   WARPWEFT_DEVICE WARPWEFT_INLINE void operator()(std::uint32_t begin, std::uint32_t end, std::uint32_t hidden) const {
     const share lanes = lanes_of_warp();
     if constexpr (platform::lanes_are_threads) {
-      if (lanes.stride == 1 && count_ != 0 && platform::has_wide_vectors()) {
-        begin = platform::with_wide_vectors([&] { return run_tiles(begin, end); });
-      }
+      if (lanes.stride == 1 && count_ != 0) begin = tile_sum<R>(terms_, count_, out_, wide_)(begin, end);
     }
     if (count_ != 0 && hidden % per_chunk == 0 && reinterpret_cast<std::uintptr_t>(out_) % sizeof(chunk) == 0) {
       run_chunks({(begin / per_chunk) + lanes.first, lanes.stride}, end / per_chunk);
@@ -43,13 +39,6 @@ class row_sum {
   static constexpr std::uint32_t per_chunk = sizeof(chunk) / sizeof(stored);
   static constexpr std::uint32_t floats_per_chunk = sizeof(chunk) / sizeof(float);
 
-  /// A sum starts from -0, since adding that changes no number, not even -0.
-  WARPWEFT_DEVICE WARPWEFT_INLINE static float no_sum() { return platform::float_of(0x80000000U); }
-
-  WARPWEFT_DEVICE WARPWEFT_INLINE void add(float& total, float weight, float value) const {
-    total = platform::ieee::add(total, multiply_(weight, value));
-  }
-
   template <class T>
   WARPWEFT_DEVICE WARPWEFT_INLINE static T element(const std::byte* row, std::size_t at) {
     T value;
@@ -62,8 +51,8 @@ class row_sum {
       float total = count_ == 0 ? 0.F : no_sum();
       for_each({0, 1}, count_, [&](std::uint32_t index) WARPWEFT_INLINE_LAMBDA {
         const term next = terms_[index];
-        if (next.what == term::form::row) add(total, next.weight, rules::widen(element<stored>(next.data, at)));
-        if (next.what == term::form::low_floats) add(total, next.weight, element<float>(next.data, at));
+        if (next.what == term::form::row) add_(total, next.weight, rules::widen(element<stored>(next.data, at)));
+        if (next.what == term::form::low_floats) add_(total, next.weight, element<float>(next.data, at));
       });
       if (wide_) {
         reinterpret_cast<float*>(out_)[at] = total;
@@ -93,7 +82,7 @@ class row_sum {
       stored values[per_chunk];
       __builtin_memcpy(values, &bits, sizeof bits);
       WARPWEFT_UNROLL
-      for (std::uint32_t i = 0; i < per_chunk; ++i) add(total[i], weight, rules::widen(values[i]));
+      for (std::uint32_t i = 0; i < per_chunk; ++i) add_(total[i], weight, rules::widen(values[i]));
     } else if constexpr (is_half) {
       float values[floats_per_chunk];
       __builtin_memcpy(values, &bits, sizeof bits);
@@ -162,54 +151,11 @@ class row_sum {
     }
   }
 
-  // The rest is for a lone CPU lane. Each inner loop has a constant count, which g++ needs to vectorise it at -O2.
-  static constexpr std::size_t tile = 128;
-
-  WARPWEFT_DEVICE WARPWEFT_INLINE void add_tile(float (&total)[tile], const term next, std::size_t at) const {
-    if (next.what == term::form::high_floats) return;
-    if (!is_half || next.what == term::form::low_floats) {
-      const float* values = reinterpret_cast<const float*>(next.data) + at;
-      WARPWEFT_INDEPENDENT
-      for (std::size_t i = 0; i < tile; ++i) add(total[i], next.weight, values[i]);
-      return;
-    }
-    const stored* values = reinterpret_cast<const stored*>(next.data) + at;
-    if constexpr (platform::converts_vectors<typename rules::format>) {
-      float wide[tile];
-      platform::widen_vectors(wide, values, tile);
-      for (std::size_t i = 0; i < tile; ++i) add(total[i], next.weight, wide[i]);
-    } else {
-      WARPWEFT_INDEPENDENT
-      for (std::size_t i = 0; i < tile; ++i) add(total[i], next.weight, rules::widen(values[i]));
-    }
-  }
-
-  /// Returns where the whole tiles end.
-  [[nodiscard]] WARPWEFT_DEVICE WARPWEFT_INLINE std::uint32_t run_tiles(std::uint32_t at, std::uint32_t end) const {
-    const row_sum own = *this;  // which no store can change
-    for (; end - at >= tile; at += tile) {
-      float total[tile];
-      for (float& each : total) each = no_sum();
-      for (std::uint32_t index = 0; index < own.count_; ++index) own.add_tile(total, own.terms_[index], at);
-      stored* out = reinterpret_cast<stored*>(own.out_) + at;
-      if (own.wide_) {
-        __builtin_memcpy(own.out_ + (at * sizeof(float)), total, sizeof total);
-      } else if constexpr (platform::converts_vectors<typename rules::format>) {
-        for (float& each : total) each = rules::finish_float(each, 1);
-        platform::narrow_vectors(out, total, tile);
-      } else {
-        WARPWEFT_INDEPENDENT
-        for (std::size_t i = 0; i < tile; ++i) out[i] = rules::finish(total[i], 1);
-      }
-    }
-    return at;
-  }
-
   const term* terms_;
   std::uint32_t count_;
   std::byte* out_;
   bool wide_;
-  platform::ieee::unfused_multiplier multiply_;
+  product_adder add_;
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::mixture

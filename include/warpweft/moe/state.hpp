@@ -17,6 +17,7 @@
 #include <warpweft/core/wait_report.hpp>
 #include <warpweft/core/window_view.hpp>
 #include <warpweft/moe/options.hpp>
+#include <warpweft/moe/term.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail {
 
@@ -50,16 +51,6 @@ struct alignas(16) arrival {
   std::int32_t source;  // a place; -1 if the choice is another rank's, as it can be in `by_rank`
   std::uint32_t index;  // among the source's choices
   bool has_row;         // false for a token's further choices on this rank in `by_rank`
-};
-
-/// An operand of a token's sum. A 16-bit type's host sum is floats, and so takes two terms: one for the first four of
-/// each eight elements, and one for the rest.
-struct alignas(16) term {
-  enum class form : std::uint32_t { row, low_floats, high_floats };
-
-  const std::byte* data;
-  float weight;
-  form what;
 };
 
 struct token_sum {

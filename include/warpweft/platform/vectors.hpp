@@ -8,11 +8,14 @@
 #include <warpweft/platform/half.hpp>
 #include <warpweft/platform/vocabulary.hpp>
 
-// Before a loop in which no iteration reads what another writes.
+// Before a loop in which no iteration reads what another writes. The second is for one of at most four vectors, whose
+// arrays can then stay in registers.
 #if defined(WARPWEFT_CPU) && !defined(__clang__) && !defined(__NVCC__)
 #define WARPWEFT_INDEPENDENT _Pragma("GCC ivdep")
+#define WARPWEFT_UNROLL_VECTORS _Pragma("GCC ivdep") _Pragma("GCC unroll 4")
 #else
 #define WARPWEFT_INDEPENDENT
+#define WARPWEFT_UNROLL_VECTORS
 #endif
 
 namespace warpweft::inline WARPWEFT_ABI::detail::platform {
@@ -54,7 +57,24 @@ using eight_floats = float __attribute__((vector_size(32)));
     __builtin_memcpy(to + at, &narrow, sizeof narrow);
   }
 }
+
+/// Copies to memory that will have left the cache before it is read, without first loading its lines. The addresses
+/// and `bytes` are multiples of 16. No release covers the stores until `end_streaming`.
+inline void stream_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {
+  for (std::size_t at = 0; at < bytes; at += sizeof(eight_halves)) {
+    eight_halves part;
+    __builtin_memcpy(&part, from + at, sizeof part);
+    asm volatile("movntdq {%1, %0|%0, %1}" : "=m"(*reinterpret_cast<eight_halves*>(to + at)) : "x"(part));
+  }
+}
+
+inline void end_streaming() { asm volatile("sfence" : : : "memory"); }
 #else
+WARPWEFT_DEVICE inline void stream_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {
+  __builtin_memcpy(to, from, bytes);
+}
+WARPWEFT_DEVICE inline void end_streaming() {}
+
 WARPWEFT_DEVICE constexpr bool has_wide_vectors() { return lanes_are_threads; }
 
 template <class Loop>
