@@ -22,11 +22,11 @@ struct uneven_call {
   int from = 0;
 };
 
-#define WW_RUN_UNEVEN(who, team, c)                                                                       \
-  ((c).what == operation::all_gather_v                                                                    \
-       ? ww::all_gather_v(who, team, (c).in, (c).count, (c).out, (c).room, (c).recv_counts, (c).outcome)  \
-   : (c).what == operation::all_to_all_v                                                                  \
-       ? ww::all_to_all_v(who, team, (c).in, (c).send_counts, (c).out, ww::known_counts{(c).recv_counts}) \
+#define WW_RUN_UNEVEN(who, team, c)                                                                                 \
+  ((c).what == operation::all_gather_v                                                                              \
+       ? ww::all_gather_v(who, team, (c).in, (c).count, (c).out, (c).room, (c).recv_counts, (c).outcome)            \
+   : (c).what == operation::all_to_all_v                                                                            \
+       ? ww::all_to_all_v(who, team, (c).in, (c).send_counts, (c).out, ww::known_counts{(c).recv_counts, (c).room}) \
        : ww::send_recv(who, team, (c).in, (c).count, (c).to, (c).out, (c).room, (c).from))
 
 /// `outcome` gets what the call returned.
@@ -263,6 +263,7 @@ WW_SCENARIO("an uneven call's bad argument is named", "[failure]", .ranks = {2})
           {"overlap"});
   refused(gathers, [](uneven_call& c, int) { c.count = SIZE_MAX / 2; }, invalid, {"overflows"});
   refused(known, [](uneven_call& c, int) { c.recv_counts = nullptr; }, invalid, {"all_to_all_v", "null"});
+  refused(known, [](uneven_call& c, int) { --c.room; }, ww::status::overflow, {"needs 40 and has 39"});
   refused(known, [](uneven_call& c, int) { c.in = c.out; }, invalid, {"all_to_all_v", "overlap"});
   refused(known,
           [](uneven_call& c, int) { suite::copy_bytes(c.recv_counts, std::vector<std::size_t>{9, 9}.data(), 16); },

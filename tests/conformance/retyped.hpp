@@ -32,12 +32,11 @@ static WARPWEFT_KERNEL void put_misaligned(ww::world_view world, verdict judge, 
                 ww::status::invalid_argument);
 }
 
-WW_SCENARIO("a type that does not fit a window, or is misaligned on any rank, is refused", "[window][failure]",
+WW_SCENARIO("another type counts whole elements, and is refused if misaligned on any rank", "[window][failure]",
             .ranks = {2}, .own_world = true) {
   constexpr ww::status invalid = ww::status::invalid_argument;
   const auto odd = world.allocate<byte>(6);
-  attempt([&] { return odd.as<float>(); }).expect(invalid, {"window.as", "6 bytes", "4 bytes"});
-  EXPECT(odd.view().as<float>().size() == 0 && odd.as<std::uint16_t>().size() == 3);
+  EXPECT(odd.as<float>().size() == 1 && odd.as<float>().size(1) == 1 && odd.as<std::uint16_t>().size() == 3);
 
   const ww::buffer<byte> memory(24);
   const auto skewed = attach_or_skip(world, memory.data() + (world.rank() == 1 ? 4 : 0), 16);

@@ -127,16 +127,15 @@ class window_view {
   /// The same window, with offsets and counts in bytes.
   [[nodiscard]] WARPWEFT_HOST_DEVICE window_view<std::byte> as_bytes() const { return as<std::byte>(); }
 
-  /// The same window, with elements of `U`. Every rank's part must be aligned for `U`, and this rank's must hold a
-  /// whole number of them. If not, the view is empty, and every operation refuses it.
+  /// The same window, with as many whole elements of `U` as each part holds. If any rank's part is misaligned for `U`,
+  /// the view is empty, and every operation refuses it.
   template <element U>
   [[nodiscard]] WARPWEFT_HOST_DEVICE window_view<U> as() const {
     static_assert(alignof(U) <= detail::window_alignment, "warpweft: a window is aligned to 256 bytes");
     constexpr std::size_t new_bytes = sizeof(U);  // NOLINT(bugprone-sizeof-expression): U may be a pointer
-    const std::size_t bytes = handle_.count * element_bytes;
-    if (handle_.address_bits % alignof(U) != 0 || bytes % new_bytes != 0) return {};
+    if (handle_.address_bits % alignof(U) != 0) return {};
     detail::window_handle other = handle_;
-    other.count = bytes / new_bytes;
+    other.count = handle_.count * element_bytes / new_bytes;
     return detail::access::make<window_view<U>>(other);
   }
 

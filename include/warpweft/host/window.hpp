@@ -13,19 +13,14 @@
 namespace warpweft::inline WARPWEFT_ABI {
 namespace detail {
 
-/// Throws unless a window of bytes can be seen as elements of that size and alignment.
-inline void check_new_element(const window_handle& bytes, std::size_t size, std::size_t alignment) {
+/// Throws unless a window of bytes has that alignment on every rank.
+inline void check_alignment(const window_handle& bytes, std::size_t alignment) {
   if (bytes.address_bits % alignment != 0) {
     throw_error(
         status::invalid_argument,
         "window.as: the new type needs an alignment of %zu bytes, but some rank attached its part at an address "
         "that is aligned to only %u",
         alignment, 1U << std::countr_zero(bytes.address_bits));
-  }
-  if (bytes.count % size != 0) {
-    throw_error(status::invalid_argument,
-                "window.as: this rank's part has %zu bytes, which is not a whole number of elements of %zu bytes",
-                bytes.count, size);
   }
 }
 
@@ -58,8 +53,7 @@ class window {
   /// As on the view, but it throws where that would be empty.
   template <element U>
   [[nodiscard]] window_view<U> as() const {
-    // NOLINTNEXTLINE(bugprone-sizeof-expression): U may be a pointer
-    detail::check_new_element(detail::access::handle(as_bytes()), sizeof(U), alignof(U));
+    detail::check_alignment(detail::access::handle(as_bytes()), alignof(U));
     return view().template as<U>();
   }
 

@@ -84,9 +84,7 @@ struct fault_context {
       return text("channel %d does not exist; the world has %d (options.channels)", at.channel, world.channels);
     case problem::bad_peer: return text("peer rank %d is not in this world of %d ranks", at.peer, world.size);
     case problem::foreign_view:
-      return "the window or signal array is empty, belongs to another world, or came from an as<U>() whose type did "
-             "not "
-             "suit the window's size or alignment";
+      return "the window or signal array is empty, or belongs to another world, or is misaligned for its as<U>()";
     case problem::remote_range:
       return text("offset %" PRIu64 " with count %" PRIu64 " is out of bounds: window %u has %" PRIu64
                   " elements on peer rank %d",
@@ -148,7 +146,7 @@ struct fault_context {
       return text("mismatch: this rank sends itself %" PRIu64 " elements, but expects %" PRIu64, at.a, at.b);
     case problem::over_capacity:
       return text("overflow: some rank would get more than its capacity (this one needs %" PRIu64 " and has %" PRIu64
-                  "); pass `outcome` to recover from this",
+                  "); pass `outcome` to the call that trades the counts, to recover from this",
                   at.a, at.b);
     case problem::channel_busy:
       return text(

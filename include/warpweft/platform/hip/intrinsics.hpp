@@ -180,6 +180,7 @@ WARPWEFT_INTRINSIC T compare_exchange(T* address, convert_to<T> expected, conver
 template <scope S, class T, class Change>
 WARPWEFT_INTRINSIC T fetch_changed(T* address, const Change& change) {
   for (T old = load<S>(address);;) {
+    if (change(old) == old) return old;
     const T found = compare_exchange<S>(address, old, change(old));
     if (found == old) return old;
     old = found;

@@ -81,7 +81,7 @@ class count_trade {
                reinterpret_cast<const std::byte*>(gathers() ? &parts_.send_count : parts_.send_counts),
                gathers() ? partition::whole(sizeof(std::size_t)) : partition::equal(sizeof(std::size_t), ranks),
                reinterpret_cast<std::byte*>(parts_.recv_counts), partition::equal(sizeof(std::size_t), ranks)),
-        recoverable_(recoverable) {}
+        recoverable_(recoverable && !counts_are_known(call.asked)) {}  // with no vote, the peers would go on
 
   WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU bool advance() {
     tree_transport& transport = this_transport();
