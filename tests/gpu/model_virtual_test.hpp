@@ -202,9 +202,30 @@ TEST_CASE_METHOD(watched,
 }
 
 TEST_CASE("an owner that does not answer costs a bounded wait") {
-  const platform::local_socket silent;
+  const platform::local_socket silent(0);
   const platform::export_client asker({.server = silent.name()}, std::chrono::milliseconds(1));
   CHECK_THROWS_WITH(asker.fetch(0), ContainsSubstring("did not answer"));
+}
+
+TEST_CASE("an owner that goes while it is asked is noticed before the time limit") {
+  std::optional<platform::local_socket> owner(std::in_place, 0);
+  const platform::export_client asker({.server = owner->name()}, std::chrono::seconds(30));
+  const auto leaving = std::async(std::launch::async, [&] {
+    if (owner->wait(POLLIN, std::chrono::steady_clock::now() + std::chrono::seconds(30))) owner.reset();
+  });
+  CHECK_THROWS_WITH(asker.fetch(0), ContainsSubstring("cannot reach its owner's Unix socket"));
+}
+
+TEST_CASE("a local socket hears only datagrams that start with its password") {
+  constexpr std::uint64_t password = 0x0102'0304'0506'0708;
+  const platform::local_socket guarded(password);
+  const platform::local_socket sender(0);
+  REQUIRE(sender.connect(guarded.name()));
+  for (const std::uint64_t shown : {password ^ 1U, password ^ (1ULL << 63U), password}) {
+    std::uint64_t heard = 0;
+    sender.send(std::as_bytes(std::span(&shown, 1)));
+    CHECK(guarded.receive(std::as_writable_bytes(std::span(&heard, 1))).has_value() == (shown == password));
+  }
 }
 
 TEST_CASE_METHOD(watched, "modelled: a virtual-memory call that fails half-way is named, and leaves nothing behind") {

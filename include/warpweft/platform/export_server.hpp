@@ -10,6 +10,7 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <chrono>
@@ -23,7 +24,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <system_error>
 #include <utility>
 
 #include <warpweft/platform/local_socket.hpp>
@@ -43,7 +43,7 @@ struct shareable_handle {
 /// What another process needs to ask for an offer's allocations.
 struct export_ticket {
   std::uint64_t server = 0;
-  std::array<std::uint64_t, 2> secret{};
+  std::array<std::uint64_t, 2> secret{};  // the server's password, and a word of the offer's own
 };
 
 struct export_request {
@@ -52,6 +52,7 @@ struct export_request {
 };
 
 struct export_reply {
+  std::uint64_t password;
   std::uint64_t bytes;
   decltype(shareable_handle::opaque) opaque;
   fixed_text<256> refusal;  // empty unless it failed
@@ -75,7 +76,8 @@ class export_server {
   [[gnu::cold]] static std::shared_ptr<const export_ticket> offer(exporter source) {
     const std::shared_ptr<export_server> server = running();
     std::shared_ptr<const export_ticket> ticket(
-        new export_ticket{server->socket_.name(), {random_word(), random_word()}}, [server](const export_ticket* made) {
+        new export_ticket{server->socket_.name(), {server->password_, random_word()}},
+        [server](const export_ticket* made) {
           server->withdraw(*made);
           delete made;
         });
@@ -87,11 +89,7 @@ class export_server {
   /// For `offer` only.
   export_server() : stop_(::eventfd(0, EFD_CLOEXEC)) {
     if (!stop_) throw_system_error(errno, "cannot open an eventfd");
-    try {
-      thread_ = thread("export", [this] { serve(); });
-    } catch (const std::system_error& failure) {
-      throw_error(status::out_of_resources, "cannot start a thread (ulimit -u): %s", failure.what());
-    }
+    thread_ = thread("export", [this] { serve(); });
   }
   export_server(const export_server&) = delete;
   export_server(export_server&&) = delete;
@@ -133,8 +131,8 @@ class export_server {
   void answer(const export_request& request, const local_socket::envelope& from) {
     const std::scoped_lock lock(mutex_);
     const auto found = offers_.find(request.secret);
-    if (found == offers_.end() && !from.same_user) return;  // replies that a stranger left unread would fill the socket
     export_reply reply{};
+    reply.password = password_;
     const std::span message = std::as_bytes(std::span(&reply, 1));
     try {
       if (found == offers_.end()) throw_error(status::unsupported, "it no longer offers that memory");
@@ -150,7 +148,8 @@ class export_server {
   }
 
   owner_process owner_;
-  local_socket socket_;
+  std::uint64_t password_ = random_word();
+  local_socket socket_{password_};
   file_descriptor stop_;
   std::mutex mutex_;
   std::map<decltype(export_ticket::secret), exporter> offers_;
@@ -162,8 +161,8 @@ class export_client {
  public:
   /// `limit` is for each answer.
   explicit export_client(const export_ticket& ticket, duration limit = std::chrono::seconds(10))
-      : ticket_(ticket), limit_(limit) {
-    if (!socket_.connect(ticket.server)) throw_system_error(errno, "cannot reach its owner's Unix socket");
+      : ticket_(ticket), limit_(limit), socket_(ticket.secret[0]) {
+    connect();
   }
 
   [[nodiscard, gnu::cold]] shareable_handle fetch(std::uint64_t offset) const {
@@ -185,8 +184,16 @@ class export_client {
   }
 
  private:
+  void connect() const {
+    if (!socket_.connect(ticket_.server)) throw_system_error(errno, "cannot reach its owner's Unix socket");
+  }
+
+  /// A datagram socket is not told that its peer has gone, but connecting again shows it.
   void wait(short event, steady_clock::time_point deadline) const {
-    if (socket_.wait(event, deadline)) return;
+    connect();
+    if (socket_.wait(event, std::min(deadline, deadline_after(std::chrono::milliseconds(100)))) ||
+        steady_clock::now() < deadline)
+      return;
     throw_error(status::timeout, "its owner did not answer on its Unix socket within %g s", seconds(limit_));
   }
 

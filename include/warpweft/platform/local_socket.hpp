@@ -1,15 +1,18 @@
 // Datagrams between the processes of one host. Each says whose it is, and may carry a file descriptor.
 //
 // The names are in Linux's abstract namespace. They leave no file, and reach exactly the processes of one network
-// namespace, whatever their PID and mount namespaces. Any user there can send to them.
+// namespace, whatever their PID and mount namespaces. Any user there can find them, so each has a password.
 #pragma once
 
+#include <arpa/inet.h>
+#include <linux/filter.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include <array>
+#include <bit>
 #include <cerrno>
 #include <chrono>
 #include <cstddef>
@@ -39,13 +42,23 @@ class local_socket {
     file_descriptor descriptor;
   };
 
-  /// It gets a random name.
-  local_socket() {
+  /// It gets a random name. The kernel drops any datagram that does not start with `password` before it is queued, so
+  /// a stranger can neither fill the queue nor pass a descriptor whose closing blocks.
+  explicit local_socket(std::uint64_t password) {
     occupy_standard_descriptors();
     socket_ = file_descriptor(::socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     const address mine = address_of(name_);
     const int yes = 1;
-    if (!socket_ || ::setsockopt(socket_.get(), SOL_SOCKET, SO_PASSCRED, &yes, sizeof yes) != 0 ||
+    const auto halves = std::bit_cast<std::array<std::uint32_t, 2>>(password);
+    std::array<sock_filter, 6> steps{{{BPF_LD | BPF_W | BPF_ABS, 0, 0, 0},
+                                      {BPF_JMP | BPF_JEQ | BPF_K, 0, 3, ntohl(halves[0])},
+                                      {BPF_LD | BPF_W | BPF_ABS, 0, 0, 4},
+                                      {BPF_JMP | BPF_JEQ | BPF_K, 0, 1, ntohl(halves[1])},
+                                      {BPF_RET | BPF_K, 0, 0, UINT32_MAX},
+                                      {BPF_RET | BPF_K, 0, 0, 0}}};
+    const sock_fprog filter{steps.size(), steps.data()};
+    if (!socket_ || ::setsockopt(socket_.get(), SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) != 0 ||
+        ::setsockopt(socket_.get(), SOL_SOCKET, SO_PASSCRED, &yes, sizeof yes) != 0 ||
         ::bind(socket_.get(), reinterpret_cast<const sockaddr*>(&mine.native), mine.length) != 0) {
       throw_system_error(errno, "cannot open a Unix socket");
     }
