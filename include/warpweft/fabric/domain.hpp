@@ -87,10 +87,12 @@ class domain {
     std::erase_if(refused_, [](fid_ptr<fid_mr>& each) { return try_close(each); });
   }
 
-  /// Registers what `close_regions` has closed with a new endpoint.
+  /// Registers every region with a new endpoint. One that is still open is bound to an endpoint that was leaked.
   [[gnu::cold]] void reopen_regions(fid_ep* endpoint) {
+    if (!binds_regions()) return;
     for (auto& [serial, each] : registrations_) {
-      if (!each.handle) open(each, endpoint);
+      if (each.handle) refused_.push_back(std::move(each.handle));
+      open(each, endpoint);
     }
   }
 

@@ -57,11 +57,16 @@ class failover {
   ~failover() { stop(); }
 
   /// Does nothing if no rail could take over from another. Tests make it `restless`: see `rail_monitor::accuse_next`.
-  [[gnu::cold]] void start(bool restless) {
+  /// Its thread first calls `select_device`, because a provider needs the GPU's context to register its memory again.
+  [[gnu::cold]] void start(bool restless, const std::function<void()>& select_device) {
     restless_ = restless;
     if (restless && rails_.engines().size() > 1 && !rails_.plan().retains)
       throw_error(status::unsupported, "provider %s cannot fail over", rails_.traits().name.c_str());
-    if (rails_.plan().retains) thread_ = driver::start_thread("rails", [this] { run(); });
+    if (!rails_.plan().retains) return;
+    thread_ = driver::start_thread("rails", [this, select_device] {
+      select_device();
+      run();
+    });
   }
 
   [[gnu::cold]] void stop() {

@@ -63,7 +63,7 @@ class inbox {
     if (head.flags == wire::header::ping || head.flags == wire::header::pong) [[unlikely]] {
       return pings_.receive(head);
     }
-    if (head.sequence == wire::first_sequence || head.flags == wire::header::probe)
+    if (head.sequence == wire::first_sequence || (head.flags == wire::header::probe && context_.plan.retains))
       context_.has_new_link = true;  // it may have come by a new connection
     if (const char* defect = accept(head, frame)) [[unlikely]] {
       reject(head, defect);

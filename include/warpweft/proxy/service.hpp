@@ -42,7 +42,8 @@ struct service_setup {
   duration timeout;
   duration peer_timeout;
   logger log;
-  std::function<void()> watch;  // if set, the first thread calls it at every step
+  std::function<void()> select_device;  // makes the world's GPU the calling thread's
+  std::function<void()> watch;          // if set, the first thread calls it at every step
 };
 
 class service {
@@ -65,7 +66,7 @@ class service {
     make_drivers();
     rails_.copies().on_progress([this] { wake(); });
     for (const auto& each : drivers_) each->start();
-    failover_.start(setup_.restless_rails);
+    failover_.start(setup_.restless_rails, setup_.select_device);
     control_.on_failure([this](status code) { tell_kernels(code); });
     control_.watch_waits(&shared);
   }

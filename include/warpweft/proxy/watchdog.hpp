@@ -74,12 +74,14 @@ class watchdog {
   }
 
   /// A reset can discard a frame, a write or an acknowledgement with no error at either end. The peer's answer to a
-  /// probe replaces the last, and the peer fails the job for the others.
+  /// probe replaces the last, and the peer fails the job for the others. A read on a connection that only the peer
+  /// has lost fails once the probe draws a reset.
   void probe_stalled_links(channel& queue) const {
     for (const auto& each : queue.links().all()) {
       const std::uint64_t acknowledged = each->out.acknowledged();
-      if (acknowledged == each->out.next() || acknowledged != each->stall.progress) {
-        each->stall = {.progress = acknowledged};
+      const std::uint64_t progress = acknowledged + each->reads.completions();
+      if ((acknowledged == each->out.next() && each->reads.idle()) || progress != each->stall.progress) {
+        each->stall = {.progress = progress};
       } else if (++each->stall.checks >= checks_before_quiet && !control_.has_left(each->peer)) {
         queue.out().probe(*each);
       }

@@ -274,6 +274,7 @@ class running_world final : public world_core {
                              .timeout = config_.timeout,
                              .peer_timeout = config_.peer_timeout,
                              .log = log_,
+                             .select_device = [this] { device_->select(); },
                              .watch = trace_ ? [this] { trace_->watch(); } : std::function<void()>()});
   }
 

@@ -76,6 +76,8 @@ class device {
     return {0, cpu::opened_settings ? *cpu::opened_settings : cpu::settings_from_environment()};
   }
 
+  void select() const {}
+
   [[nodiscard]] int index() const { return index_; }
   [[nodiscard]] std::string name() const { return settings_.cpu_guarded ? "CPU with guarded memory" : "CPU"; }
   [[nodiscard]] std::string pci_address() const { return {}; }

@@ -148,6 +148,9 @@ class device {
     return device(gpu::current_index(), true);
   }
 
+  /// Gives the calling thread this GPU's context. A new thread has none, although it counts as being on GPU 0.
+  void select() const { gpu::worked(vendor::set_device(index_)); }
+
   [[nodiscard]] int index() const { return index_; }
   [[nodiscard]] std::string pci_address() const { return pci_.data(); }
   [[nodiscard]] std::uint64_t ticks_per_second() const { return ticks_per_second_; }
