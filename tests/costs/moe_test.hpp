@@ -26,9 +26,9 @@ inline costs::rank_body exchange_of(std::size_t tokens, calls which, ww::moe_lay
                                                 .hidden = 4,
                                                 .layout = layout,
                                                 .blocks = 2});
-    std::vector<std::int32_t> chosen;
-    for (std::size_t at = 0; at < tokens * top_k; ++at)
-      chosen.push_back(static_cast<std::int32_t>(((at * 4) + (at / 12)) % 16));
+    std::vector<std::int32_t> chosen(tokens * top_k);
+    for (std::size_t at = 0; at < chosen.size(); ++at)
+      chosen[at] = static_cast<std::int32_t>(((at * 4) + (at / 12)) % 16);
     const ww::buffer<std::int32_t> experts(chosen.size());
     const ww::buffer<float> input(tokens * 8);
     const ww::buffer<float> out(tokens * 4);

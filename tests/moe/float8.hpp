@@ -59,6 +59,7 @@ template <class F>
 void expect_conversions(ww::world& world, const format& rules, float largest) {
   EXPECT_EQ(float{F::largest}, largest);
   std::vector<float> in;
+  in.reserve(1U << 17U);
   for (std::uint32_t upper = 0; upper < 1U << 16U; ++upper) in.push_back(std::bit_cast<float>(upper << 16U));
   for (int bits = 0; bits < 256; ++bits) {
     for (const double each : {rules.value(bits), (rules.value(bits) + rules.value((bits + 1) % 256)) / 2}) {

@@ -95,6 +95,7 @@ TEST_CASE("between two real hosts, only those bytes take the network", "[.hosts]
   ww::world world;
   std::vector<size_t> hosts;
   const auto& core = *ww::detail::owner_access::inside(world).core();
+  hosts.reserve(static_cast<size_t>(world.size()));
   for (int peer = 0; peer < world.size(); ++peer) hosts.push_back(core.host_of(peer) == core.host_of(0) ? 0 : 1);
   REQUIRE(std::ranges::max(hosts) == 1);
   CHECK(traffic_flaw(world, world.all(), hosts, 20) == "");

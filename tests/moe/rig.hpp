@@ -1,7 +1,6 @@
 // One rank's `moe`, with the buffers for its calls, and the comparison of what they leave with the model.
 #pragma once
 
-#include <algorithm>
 #include <cstring>
 #include <string>
 #include <utility>
@@ -124,9 +123,9 @@ class rig {
         experts[(each.index * width) + column] = from.experts[at] % exchange.local_experts();
       }
     }
-    std::vector<std::int32_t> expert_counts;
-    for (int local = 0; local < exchange.local_experts(); ++local) {
-      expert_counts.push_back(static_cast<std::int32_t>(std::ranges::count(experts, local)));
+    std::vector<std::int32_t> expert_counts(static_cast<size_t>(exchange.local_experts()));
+    for (const std::int32_t local : experts) {
+      if (local >= 0) ++expert_counts[static_cast<size_t>(local)];
     }
     if (suite::download(got.expert_counts, expert_counts.size()) != expert_counts) return "the experts' counts";
     return suite::download(got.experts, experts.size()) == experts ? "" : "the experts";
