@@ -85,7 +85,8 @@ struct quantization {
   template <std::size_t Width>
   WARPWEFT_DEVICE WARPWEFT_INLINE static void load(float (&values)[Width], const From* from) {
     std::conditional_t<std::is_same_v<From, float>, float, std::uint16_t> stored[Width];
-    __builtin_memcpy(stored, __builtin_assume_aligned(from, sizeof stored), sizeof stored);
+    const void* address = from;  // nvcc miscompiles the built-in for a pointer to a class
+    __builtin_memcpy(stored, __builtin_assume_aligned(address, sizeof stored), sizeof stored);
     WARPWEFT_UNROLL
     for (std::size_t i = 0; i < Width; ++i) {
       if constexpr (std::is_same_v<From, float>) {
@@ -127,7 +128,8 @@ struct quantization {
         const bool beyond = (scaled & ~sign_bit) > platform::bits_of(limit) && (scaled & ~sign_bit) <= infinity;
         narrow[i] = To(platform::float_of(beyond ? (scaled & sign_bit) | platform::bits_of(limit) : scaled)).bits();
       }
-      __builtin_memcpy(__builtin_assume_aligned(dst + at, Width), narrow, Width);
+      void* address = dst + at;
+      __builtin_memcpy(__builtin_assume_aligned(address, Width), narrow, Width);
     }
   }
 };
