@@ -8,7 +8,8 @@ set(modelled "FI_PROVIDER_PATH=${PROJECT_BINARY_DIR}/providers")
 set(uet ${modelled} WARPWEFT_PROVIDER=uet WARPWEFT_INTERFACE=uet0 WARPWEFT_FABRIC_JOB_ID=7)
 
 warpweft_add_configuration(moe_test direct FILTER "${shared},[failure],[once]")
-warpweft_add_configuration(moe_test TCP FILTER "${shared},[failure]" ENVIRONMENT ${network} WW_TEST_MAX_RANKS=4)
+warpweft_add_configuration(moe_test TCP FILTER "${shared},[failure]" LABELS no-sanitizer
+  ENVIRONMENT ${network} WW_TEST_MAX_RANKS=4)
 warpweft_add_configuration(moe_test "mixed lanes and routes" FILTER "${shared}" CPU_ONLY
   ENVIRONMENT WW_TEST_MIX=1 WW_TEST_SCALE=10 WW_TEST_MAX_RANKS=4 WW_TEST_RING_SLOTS=4)
 warpweft_add_configuration(moe_test "guarded memory, mixed" FILTER "${shared}" CPU_ONLY LABELS no-sanitizer
