@@ -142,10 +142,11 @@ fi
 # suite_command NAME: its words after the suite's own say how to run it. The caller's WW_TEST_ variables outrank these.
 suite_command() {
   local suite=${1%%-*} filter='~[slow]~[once]' scale=10 ranks=3 seconds=15
+  [[ $suite != moe_test ]] || filter='[data],[order],[failure]'
   case $1 in
     collectives) scale=20 ranks=8 ;;
     conformance) scale=20 ;;
-    moe_test) filter='~[.hosts]' ranks=5 ;;
+    moe_test) filter+=',[once]' ranks=5 ;;
     *-failures) filter='[once]' ;;
     *-processes* | *-cpu-peer) # processes take turns on one GPU, at milliseconds a turn
       scale=2 ranks=2 seconds=24

@@ -86,7 +86,7 @@ WARPWEFT_INTRINSIC T add_locally(T* address, T value) {
     return hip::fetch_add<hip::block_scope, __ATOMIC_ACQ_REL>(address, value);
   }
 #endif
-  release<scope::device>();
+  platform::release<scope::device>();
   const T old = hip::fetch_add<hip::device_scope>(address, value);
   acquire_polled<scope::device>();
   return old;
