@@ -13,6 +13,7 @@ import compare
 
 PROGRAMS = {"warpweft": "queue-bench", "mpi": "peer-mpi_queue"}
 ROUTES = {"direct": "Same host", "network": "TCP"}
+SOURCES = {"queue": "", "from-window": ", from a window"}
 PATTERNS = {"put_async": "stream", "put_signal": "one way"}
 
 Samples = dict[tuple[str, str, int, str], list[float]]  # microseconds, by route, work, bytes and contender
@@ -46,11 +47,12 @@ def as_markdown(samples: Samples) -> str:
     medians = {key: statistics.median(values) for key, values in samples.items()}
     lines = ["| Route | Pattern | KiB | µs | Speed beside MPI | Beside puts |", "|---|---|---|---|---|---|"]
     for (route, work, size, by), time in medians.items():
-        if by != "queue":
+        if by not in SOURCES:
             continue
         others = [medians.get((route, work, size, other)) for other in ("MPI", "warpweft")]
         speeds = " | ".join(f"{other / time:.2f}" if other else "" for other in others)
-        lines.append(f"| {ROUTES[route]} | {PATTERNS[work]} | {size / 1024:,g} | {time:,.2f} | {speeds} |")
+        path = ROUTES[route] + SOURCES[by]
+        lines.append(f"| {path} | {PATTERNS[work]} | {size / 1024:,g} | {time:,.2f} | {speeds} |")
     lines += ["", "A stream's targets are 1 beside MPI, and at 1 MiB 0.9 beside puts. A cancel's is 200 ms."]
     for (route, _, _, by), values in samples.items():
         if by == "cancel":

@@ -19,16 +19,23 @@
 namespace bench {
 namespace {
 
-/// Between plain buffers.
+enum class sends_from : bool { buffer, window };
+
 class queued final : public contender {
  public:
-  queued(session& on, const workload& load)
-      : on_(on), load_(load), queue_(on.world.all()), input_(load.bytes), output_(load.bytes) {}
+  queued(session& on, const workload& load, sends_from source)
+      : on_(on),
+        load_(load),
+        queue_(on.world.all()),
+        plain_(source == sends_from::buffer ? load.bytes : 0),
+        window_(on.world.allocate<std::byte>(load.bytes - plain_.size())),
+        input_(source == sends_from::buffer ? plain_.data() : window_.data()),
+        output_(load.bytes) {}
 
-  [[nodiscard]] std::string name() const override { return "queue"; }
+  [[nodiscard]] std::string name() const override { return window_.size() == 0 ? "queue" : "from-window"; }
 
   void load(std::span<const std::byte> input, std::span<const std::byte> output) override {
-    on_.upload(input_.data(), input);
+    on_.upload(input_, input);
     on_.upload(output_.data(), output);
   }
   void unload(std::span<std::byte> output) override { on_.download(output, output_.data()); }
@@ -37,7 +44,7 @@ class queued final : public contender {
   }
 
   void send(std::size_t which, std::size_t bytes) {
-    requests_.at(which) = queue_.send(on_.stream, load_.partner(), 0, input_.data(), bytes);
+    requests_.at(which) = queue_.send(on_.stream, load_.partner(), 0, input_, bytes);
   }
   void probe_and_receive(std::size_t which) {
     requests_.at(which) = queue_.receive(on_.stream, queue_.probe(ww::never).value(), output_.data());
@@ -48,7 +55,9 @@ class queued final : public contender {
   session& on_;
   workload load_;
   ww::message_queue queue_;
-  ww::buffer<std::byte> input_;
+  ww::buffer<std::byte> plain_;
+  ww::window<std::byte> window_;
+  std::byte* input_;
   ww::buffer<std::byte> output_;
   std::array<ww::request, request_window> requests_;
 };
@@ -91,7 +100,8 @@ void run(const request& asked) {
     if (load.kind != work::put_async && load.kind != work::put_signal) continue;
     constexpr int gpu_blocks = 256;
     contenders field;
-    field.push_back(std::make_unique<queued>(on, load));
+    field.push_back(std::make_unique<queued>(on, load, sends_from::buffer));
+    if (direct) field.push_back(std::make_unique<queued>(on, load, sends_from::window));
     field.push_back(std::make_unique<transfers>(on, load, direct && !on.device.pci_address().empty() ? gpu_blocks : 1));
     out.add(load, measure(asked, load, field, std::bind_front(&session::largest, &on)));
   }

@@ -1,6 +1,11 @@
 // What arrives, and in which order.
 #pragma once
 
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -14,7 +19,7 @@ namespace suite::queue {
 
 WW_SCENARIO("every size arrives from every member, in its order, between any two kinds of memory", "[data]",
             .ranks = {1, 4}) {
-  const std::vector<std::size_t> sizes{0, 1, 63, 984, 985, 8192, 8193, 65'496, 65'497, 0, 300'001, (1 << 20) + 1};
+  const std::vector<std::size_t> sizes{0, 1, 63, 968, 969, 8192, 8193, 65'480, 65'481, 0, 300'001, (1 << 20) + 1};
   ww::message_queue queue(world.all(), {.key = 1, .receive_bytes = std::size_t{world.rank() == 1 ? 1U : 16U << 20U}});
   endpoint mine(queue);
   for (std::size_t i = 0; i < 2 * sizes.size(); ++i) {
@@ -121,6 +126,37 @@ WW_SCENARIO("data is read and written in stream order, and a busy stream holds u
   received.wait();
   EXPECT_EQ(download(inbox), pattern(left_of(world), 1, size));
   EXPECT_EQ(download(earlier_use), bytes(size));
+  queue.close();
+}
+
+WW_SCENARIO("messages come from any part of a window, received at once or after they have been buffered", "[data]",
+            .ranks = {2}) {
+  constexpr std::size_t size = (3 << 20) + 5;
+  ww::message_queue queue(world.all(), {.receive_bytes = 8 << 20});
+  endpoint mine(queue);
+  std::uint64_t tag = 0;
+  for (const ww::placement where : {ww::placement::automatic, ww::placement::host}) {
+    const ww::window<unsigned char> source = world.allocate<unsigned char>(size + 3, {where});
+    for (int turn = 0; turn < 4; ++turn, ++tag) {
+      copy_bytes(source.data() + turn, pattern(world.rank(), tag, size).data(), size);
+      const ww::request sent = queue.send(mine.stream, right_of(world), tag, source.data() + turn, size);
+      if (turn >= 2) sent.wait();
+      mine.receive(mine.next(), alternate(tag));
+      EXPECT(mine.received_rightly());
+    }
+  }
+  queue.close();
+}
+
+WW_SCENARIO("long messages arrive where one process may not read another", "[once]", .own_processes = true) {
+  std::array<sock_filter, 4> rules{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                                    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
+                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
+  const sock_fprog filter{4, rules.data()};
+  EXPECT(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+  ww::message_queue queue(world.all(), {.receive_bytes = 100'000});
+  pass_round(queue);
   queue.close();
 }
 

@@ -142,6 +142,48 @@ WW_SCENARIO("completed sends arrive after their closed queue has been destroyed,
   EXPECT(queue.finished());
 }
 
+WW_SCENARIO("closed queues that are destroyed with sends to each other cancel those, and finish their receives",
+            "[destroy]", .ranks = {2}) {
+  ww::message_queue queue(world.all(), {.receive_bytes = 100'000});
+  endpoint mine(queue);
+  const ww::request& wanted = mine.send(right_of(world), 0, 2 << 20, memory::device);
+  const ww::request& unwanted = mine.send(right_of(world), 1, 200'000);
+  queue.close();
+  mine.receive(mine.next(std::nullopt, 0));
+  queue = {};
+  attempt([&] { unwanted.wait(); }).expect(ww::status::cancelled, {"has destroyed", "takes no more"});
+  wanted.wait();
+  EXPECT(mine.received_rightly());
+}
+
+WW_SCENARIO("no receive ends well with what its sender wrote after a cancel", "[cancel]", .ranks = {2}) {
+  constexpr std::size_t size = 1 << 20;
+  const ww::stream stream;
+  for (std::size_t round = 0; round < scaled(20); ++round) {
+    ww::message_queue queue(world.all(), {.receive_bytes = 1000});
+    bytes data(size, world.rank() == 0 ? 1 : 0);
+    ww::request under_way;
+    const ww::status outcome = attempt([&] {
+                                 if (world.rank() == 0) under_way = queue.send(stream, 1, 0, data.data(), size);
+                                 const ww::envelope next = queue.probe(ww::never).value();
+                                 if (world.rank() == 0) {
+                                   for (const auto end = std::chrono::steady_clock::now() + round * 3us;
+                                        std::chrono::steady_clock::now() < end;) {
+                                   }
+                                   queue.cancel();
+                                 } else {
+                                   queue.send(stream, 0, 0, nullptr, 0).wait();
+                                   under_way = queue.receive(stream, next, data.data());
+                                 }
+                                 under_way.wait();
+                               }).status;
+    for (std::size_t at = size; world.rank() == 0 && at != 0; at -= 4096) data[at - 1] = 2;
+    EXPECT(outcome == ww::status::cancelled ||
+           (outcome == ww::status::ok && (world.rank() == 0 || data == bytes(size, 1))));
+    meet();
+  }
+}
+
 WW_SCENARIO("destroying an open queue cancels all but its completed sends", "[destroy]", .ranks = {2}) {
   ww::message_queue queue(world.all(), {.receive_bytes = 4 << 20});
   endpoint mine(queue);

@@ -2,3 +2,4 @@
 #include "delivery.hpp"
 #include "endings.hpp"
 #include "resources.hpp"
+#include "stalls.hpp"

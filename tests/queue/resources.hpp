@@ -1,11 +1,9 @@
-// Memory, processor time, and what a slow rank may hold up.
+// Memory and processor time.
 #pragma once
 
-#include <unistd.h>
-
-#include <csignal>
 #include <ctime>
 #include <filesystem>
+#include <functional>
 #include <numeric>
 #include <string>
 #include <thread>
@@ -75,34 +73,54 @@ WW_SCENARIO("memory stays within the budget at ten times the data and the ranks"
   }
 }
 
-inline void patient_with_peers(setup& made, int /*rank*/) { made.options.peer_timeout = 60 * moment(); }
-
-WW_SCENARIO("a stopped rank holds up only the messages to and from itself", "[once]", .ranks = {3},
-            .own_processes = true, .adjust = patient_with_peers) {
-  constexpr std::size_t count = 10'000;  // more than its ring or its link takes
+WW_SCENARIO("envelopes wait at their sender too, until a probe needs them", "[budget]", .ranks = {2}) {
+  constexpr std::size_t count = 4000;
   ww::message_queue queue(world.all(), {.receive_bytes = 1 << 20});
-  endpoint mine(queue);
-  const pid_t sleeper = gather(::getpid()).back();
-  if (world.rank() == 2) {
-    (void)std::raise(SIGSTOP);
-    for (std::size_t i = 0; i < 2 * (count + 1); ++i) mine.receive(mine.next(static_cast<int>(i % 2), i / 2));
-  } else {
-    while (ww::detail::read_file(text("/proc/%d/status", sleeper)).find("(stopped)") == std::string::npos)
-      std::this_thread::sleep_for(1ms);
-    for (std::size_t i = 0; i <= count; ++i) mine.send(2, i, i < count ? i % 3 * 100 : 2 << 20);
-    for (std::uint64_t tag = 0; tag < 3; ++tag) {
-      mine.send(1 - world.rank(), tag, 2 << 20);
-      mine.receive(mine.next(1 - world.rank(), tag)).wait();
-      world.synchronize(mine.stream);
-    }
-    EXPECT(!std::next(mine.sent.begin(), count)->request.test());
-    mine.send(1 - world.rank(), 3, 0);
-    mine.next(1 - world.rank(), 3);
-    ::kill(sleeper, SIGCONT);
-  }
-  EXPECT(mine.received_rightly());
-  mine.await_sends();
+  const ww::stream stream;
+  std::vector<std::uint64_t> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  std::vector<ww::request> sends;
+  for (std::size_t i = 0; world.rank() == 0 && i < count; ++i)
+    sends.push_back(queue.send(stream, 1, i, &numbers[i], i % 2 * sizeof numbers[i]));
   queue.close();
+  if (world.rank() == 0) {
+    sends[1000].wait();
+    std::this_thread::sleep_for(20ms);
+    EXPECT(std::none_of(sends.begin() + 1600, sends.end(), std::mem_fn(&ww::request::test)));
+  }
+  meet();
+  if (world.rank() == 0) return;
+  EXPECT_EQ(endpoint(queue).next(0, 3000).bytes, 0U);
+  bool is_right = true;
+  for (std::size_t i = 0; i < count; i += i == 2999 ? 2 : 1) {
+    const std::optional<ww::envelope> next = queue.probe(20 * moment());
+    std::uint64_t got = 0;
+    queue.receive(stream, next.value(), &got).wait();
+    is_right = is_right && next->tag == i && got == i % 2 * i;
+  }
+  EXPECT(is_right);
+  while (!queue.finished()) EXPECT(!queue.probe(1ms));
+}
+
+WW_SCENARIO("a destroyed queue's memory is freed, although its ended requests live on and a kernel runs", "[once]",
+            .own_processes = true) {
+  constexpr std::size_t size = 32 << 20;
+  const auto resident = [] { return status_field("/proc/self", "RssShmem") << 10U; };
+  const std::size_t before = resident();
+  const bytes data(size);
+  const ww::stream stream;
+  const gate busy;
+  ww::message_queue queue(world.all());
+  const ww::request ended = queue.send(stream, right_of(world), 0, data.data(), size);
+  ended.wait();
+  meet();
+  EXPECT(resident() > before + size / 2);
+  meet();
+  queue = {};
+  for (int tries = 0; tries < 2000 && resident() > before + size / 2; ++tries) std::this_thread::sleep_for(5ms);
+  EXPECT(resident() <= before + size / 2);
+  EXPECT(ended.test());
+  meet();
 }
 
 WW_SCENARIO("an idle queue's thread does not wake, and a long probe sleeps", "[once]", .own_processes = true) {

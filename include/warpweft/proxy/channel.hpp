@@ -22,8 +22,9 @@ class descriptor_source {
   [[nodiscard]] virtual bool idle() const = 0;
   /// Gives `reader.try_perform` what is waiting.
   virtual void supply(channel& reader) = 0;
-  /// The descriptors before `position` no longer use their local memory.
-  virtual void finished(std::uint64_t position) = 0;
+  /// Ends the operations that no longer use their local memory, in any order. Returns the position of the first that
+  /// still does, or `position` if none does.
+  virtual std::uint64_t finish(in_flight_queue& in_flight, std::uint64_t position) = 0;
 
  protected:
   ~descriptor_source() = default;
@@ -91,6 +92,9 @@ class channel {
     publish(ring_.progress->consumed, ++position_);
     return true;
   }
+
+  /// For the `descriptor_source`: what `try_perform` refused may never be tried again.
+  void forget_stall() { stalled_on_ = nullptr; }
 
   /// Every rank has closed its endpoints, and `next` carries this channel from now on.
   [[gnu::cold]] void move_to(rail_context& next) {
@@ -233,9 +237,9 @@ class channel {
 
   void report() {
     const in_flight_op* oldest = transfers_.in_flight().oldest();
-    const std::uint64_t finished = oldest == nullptr ? position_ : oldest->position;
+    std::uint64_t finished = oldest == nullptr ? position_ : oldest->position;
+    if (feed_ != nullptr) finished = feed_->finish(transfers_.in_flight(), position_);
     publish(ring_.progress->finished, finished);
-    if (feed_ != nullptr) feed_->finished(finished);
     full_.report(finished);
     for_barrier_.report(finished);
     quiescent_ = oldest == nullptr && full_.idle() && for_barrier_.idle() && replay_.idle();

@@ -2,7 +2,7 @@
 // writes, so credit, ordering and failover apply as on any channel.
 //
 // A ring would let one stalled link hold up all the others. So operations wait here, in a list for each peer, and enter
-// the ring only as they are performed.
+// the ring only as they are performed. Each peer's puts end by themselves, too.
 #pragma once
 
 #include <algorithm>
@@ -57,13 +57,16 @@ class host_channel final : public host_port, descriptor_source, message_receiver
     for (const auto& [number, each] : listeners_) each->world_ends();
   }
 
-  void send(int peer, std::uint64_t listener, std::vector<std::byte> message) override {
-    const auto from = reinterpret_cast<std::uintptr_t>(message.data());
-    const std::size_t bytes = message.size();
-    add({{.to = {peer, host_window, listener}, .from = from, .bytes = bytes}, std::move(message)});
+  void send(const port_message& how, std::vector<std::byte> message) override {
+    const port_put what{.to = {how.peer, host_window, how.to_listener},
+                        .from = reinterpret_cast<std::uintptr_t>(message.data()),
+                        .bytes = message.size(),
+                        .listener = how.from_listener};
+    add({how.overtakes ? action::overtake : action::send, what, std::move(message)});
   }
 
-  void put(const port_put& what) override { add({what, {}}); }
+  void put(const port_put& what) override { add({action::put, what}); }
+  void discard(std::uint64_t listener) override { add({action::discard, {.listener = listener}}); }
 
   [[nodiscard]] std::size_t longest_message() const override { return rails_.plan().eager_bytes; }
   [[nodiscard]] bool puts_plain_memory() const override { return route_.how.registered(); }
@@ -91,10 +94,22 @@ class host_channel final : public host_port, descriptor_source, message_receiver
   /// The route starts above null, since no offset may be added to that.
   static constexpr std::uintptr_t first_address = 1;
 
+  /// For each peer, so that a stalled one leaves most of the `in_flight_queue` to the others.
+  static constexpr std::size_t most_puts = in_flight_queue::capacity / 8;
+
+  enum class action : std::uint8_t { put, send, overtake, discard };
+
   struct pending {
+    action does;
     port_put what;
-    std::vector<std::byte> message;  // the source, unless it is a put
-    std::uint64_t ring_end = 0;      // the position after a put's last piece
+    std::vector<std::byte> message{};  // the source, unless it is a put
+    std::uint64_t ring_end = 0;        // the position after a put's last piece
+  };
+
+  struct peer_state {
+    std::list<pending> waiting;
+    std::list<pending> puts;     // that have been performed, and have not ended
+    std::uint64_t finished = 0;  // the peer's descriptors before this position no longer use their sources
   };
 
   void add(pending&& next) {
@@ -111,35 +126,49 @@ class host_channel final : public host_port, descriptor_source, message_receiver
       taken.swap(added_);
     }
     while (!taken.empty()) {
-      std::list<pending>& theirs = by_peer_[taken.front().what.to.peer];
-      theirs.splice(theirs.end(), taken, taken.begin());
+      if (taken.front().does == action::discard) {
+        drop_waiting(reader, taken.front().what.listener);
+        taken.pop_front();
+        --unperformed_;
+        continue;
+      }
+      std::list<pending>& theirs = by_peer_[taken.front().what.to.peer].waiting;
+      theirs.splice(taken.front().does == action::overtake ? theirs.begin() : theirs.end(), taken, taken.begin());
     }
-    for (auto each = by_peer_.begin(); each != by_peer_.end();) {
-      perform_in_order(reader, each->second);
-      each = each->second.empty() ? by_peer_.erase(each) : std::next(each);
+    for (auto& [peer, theirs] : by_peer_) perform_in_order(reader, theirs);
+  }
+
+  void perform_in_order(channel& reader, peer_state& to) {
+    while (!to.waiting.empty()) {
+      pending& next = to.waiting.front();
+      if ((next.does == action::put && to.puts.size() >= most_puts) || !perform(reader, next.what)) return;
+      if (next.does != action::put) outbox::mark_urgent(reader.links()[next.what.to.peer]);
+      stop_waiting(to, to.waiting.begin(), reader.position());
     }
   }
 
-  void perform_in_order(channel& reader, std::list<pending>& waiting) {
-    while (!waiting.empty() && perform(reader, waiting.front().what)) {
-      pending& done = waiting.front();
-      if (done.message.empty()) {
-        done.ring_end = reader.position();
-        puts_in_flight_.splice(puts_in_flight_.end(), waiting, waiting.begin());
-      } else {
-        outbox::mark_urgent(reader.links()[done.what.to.peer]);
-        waiting.pop_front();
+  void stop_waiting(peer_state& to, std::list<pending>::iterator which, std::uint64_t position) {
+    which->ring_end = position;
+    which->does == action::put ? to.puts.splice(to.puts.end(), to.waiting, which) : (void)to.waiting.erase(which);
+    --unperformed_;
+  }
+
+  [[gnu::cold]] void drop_waiting(channel& reader, std::uint64_t listener) {
+    reader.forget_stall();
+    for (auto& [peer, theirs] : by_peer_) {
+      for (auto next = theirs.waiting.begin(); next != theirs.waiting.end();) {
+        const auto each = next++;
+        if (each->what.listener == listener) stop_waiting(theirs, each, reader.position());
       }
-      --unperformed_;
     }
   }
 
   /// Performs what it can, and leaves the rest in `what`. Returns whether nothing is left.
   bool perform(channel& reader, port_put& what) const {
     const strategy& plan = rails_.plan();
-    const std::uint64_t longest =
-        plan.write ? std::min<std::uint64_t>(plan.piece_bytes, reader.data_path().splitter().longest_unsplit())
-                   : plan.eager_bytes;
+    // A piece that was split over the rails would hold up every peer's next message until it had landed.
+    const std::uint64_t unsplit = reader.data_path().splitter().longest_unsplit() / 4096 * 4096;
+    const std::uint64_t longest = plan.write ? std::min<std::uint64_t>(plan.piece_bytes, unsplit) : plan.eager_bytes;
     while (what.bytes != 0) {
       const std::uint64_t piece = std::min(what.bytes, longest);
       const std::uint64_t from = what.from - (what.from_window == host_window ? first_address : 0);
@@ -151,10 +180,26 @@ class host_channel final : public host_port, descriptor_source, message_receiver
     return true;
   }
 
-  void finished(std::uint64_t position) override {
-    for (; !puts_in_flight_.empty() && reached(position, puts_in_flight_.front().ring_end);
-         puts_in_flight_.pop_front()) {
-      const port_put& ended = puts_in_flight_.front().what;
+  std::uint64_t finish(in_flight_queue& in_flight, std::uint64_t position) override {
+    std::uint64_t finished = position;
+    for (auto& [peer, theirs] : by_peer_) theirs.finished = position;
+    in_flight.for_each_unended([&](const in_flight_op& entry) {
+      if (reached(finished, entry.position)) finished = entry.position;
+      const auto found = by_peer_.find(entry.on->peer);
+      if (found != by_peer_.end() && reached(found->second.finished, entry.position))
+        found->second.finished = entry.position;
+    });
+    for (auto each = by_peer_.begin(); each != by_peer_.end();) {
+      end_puts(each->second);
+      each = each->second.waiting.empty() && each->second.puts.empty() ? by_peer_.erase(each) : std::next(each);
+    }
+    in_flight.pass_stalled();
+    return finished;
+  }
+
+  void end_puts(peer_state& to) {
+    for (; !to.puts.empty() && reached(to.finished, to.puts.front().ring_end); to.puts.pop_front()) {
+      const port_put& ended = to.puts.front().what;
       const std::scoped_lock lock(listening_);
       if (const auto found = listeners_.find(ended.listener); found != listeners_.end())
         found->second->put_ended(ended.cookie);
@@ -185,8 +230,7 @@ class host_channel final : public host_port, descriptor_source, message_receiver
   std::atomic<std::size_t> unperformed_{0};
 
   // Under the lock of the engine that carries the channel.
-  platform::ordered_map<int, std::list<pending>> by_peer_;
-  std::list<pending> puts_in_flight_;
+  platform::ordered_map<int, peer_state> by_peer_;
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::proxy

@@ -32,6 +32,13 @@ struct port_put {
   std::uint64_t cookie = 0;
 };
 
+struct port_message {
+  int peer = 0;
+  std::uint64_t to_listener = 0;
+  std::uint64_t from_listener = 0;
+  bool overtakes = false;  // it passes all that still waits for that peer
+};
+
 /// Any thread may use it. Only `halt` and `stop_listening` wait.
 class host_port {
  public:
@@ -41,8 +48,10 @@ class host_port {
   virtual void stop_listening(std::uint64_t listener) = 0;
 
   /// Messages to one peer arrive in order, each after the earlier puts to that peer have landed.
-  virtual void send(int peer, std::uint64_t listener, std::vector<std::byte> message) = 0;
+  virtual void send(const port_message& how, std::vector<std::byte> message) = 0;
   virtual void put(const port_put& what) = 0;
+  /// Drops what that listener has queued and the proxy has not started. Each put still gets its `put_ended`.
+  virtual void discard(std::uint64_t listener) = 0;
   [[nodiscard]] virtual std::size_t longest_message() const = 0;
   /// Whether a put's source may be any host memory. Otherwise it must lie in a window.
   [[nodiscard]] virtual bool puts_plain_memory() const = 0;

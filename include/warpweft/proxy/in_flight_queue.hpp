@@ -94,6 +94,21 @@ class in_flight_queue {
     return true;
   }
 
+  template <class Visit>
+  void for_each_unended(const Visit& visit) const {
+    for (std::uint64_t index = begin_; index != end_; ++index) {
+      if (!has_ended(entries_[index % capacity])) visit(entries_[index % capacity]);
+    }
+  }
+
+  /// Makes room if any entry has ended. In a full queue the oldest's place is also the next, so an entry that has not
+  /// ended can become the newest without moving. Entries are then no longer in the order of their positions.
+  void pass_stalled() {
+    for (std::size_t passed = 0; passed != capacity && is_full(); ++passed) {
+      if (!has_ended(entries_[begin_++ % capacity])) ++end_;
+    }
+  }
+
   /// The endpoint has been closed, and `next` takes over. Marks the writes and reads that may not have happened.
   [[gnu::cold]] void move_to(rail_context& next) {
     all_of([&](in_flight_op& entry) {

@@ -125,17 +125,26 @@ class service {
            __atomic_load_n(&setup_.shared->failure_seen, __ATOMIC_RELAXED) != 0;
   }
 
-  /// Whether everything in the rings is complete. If not, it starts a quiet, so that a later call will return true.
+  /// Whether everything in the kernels' rings is complete. If not, it starts a quiet, so that a later call will return
+  /// true.
   bool is_quiet() {
-    const quiet_goals goals = request_quiets(rings_.size());
-    for (std::size_t i = 0; i < rings_.size(); ++i) {
+    const quiet_goals goals = request_quiets(setup_.rings.size());
+    for (std::size_t i = 0; i < setup_.rings.size(); ++i) {
       if (!reached(observe(rings_[i].progress->quieted), goals[i])) return false;
     }
     return true;
   }
 
-  /// Like `is_quiet` for the kernels' rings, but it takes no lock and starts nothing, so it may return false although
-  /// all is complete.
+  /// Starts a quiet of the host's ring. The result says whether all that is in the ring now has become complete.
+  [[gnu::cold]] std::function<bool()> start_host_quiet() {
+    const std::size_t index = setup_.rings.size();
+    const std::uint64_t goal =
+        rails_.with_reader(index, [&](channel& reader) { return reader.request_quiet(tail_of(index)); });
+    wake();
+    return [goal, progress = rings_[index].progress] { return reached(observe(progress->quieted), goal); };
+  }
+
+  /// Like `is_quiet`, but it takes no lock and starts nothing, so it may return false although all is complete.
   [[nodiscard]] bool is_known_quiet() const {
     return std::ranges::all_of(setup_.rings, [](const ring& each) {
       const std::uint64_t quieted = observe(each.progress->quieted);
@@ -154,23 +163,23 @@ class service {
     return sum;
   }
 
-  /// Waits until everything in the rings is complete, or the world has failed. Returns what was still missing at
-  /// `limit`, if anything.
-  std::optional<std::string> quiet(duration limit) { return quiet_rings(rings_.size(), limit); }
+  /// Waits until everything in the kernels' rings is complete, or the world has failed. Returns what was still missing
+  /// at `limit`, if anything.
+  std::optional<std::string> quiet(duration limit) { return quiet_rings(setup_.rings.size(), limit); }
 
-  /// Like `quiet`, for a rank that sends no more. It also waits for what has yet to enter the host's ring.
+  /// Like `quiet`, for a rank that sends no more. It also waits for the host's channel.
   [[gnu::cold]] std::optional<std::string> drain(duration limit) {
     const steady_clock::time_point deadline = deadline_after(limit);
     for (std::uint32_t idle = 0; !host_.idle() && !has_failed(); idle = await_progress(idle) ? 0 : idle + 1) {
       if (steady_clock::now() > deadline) return name_awaited(setup_.rings.size());
     }
-    return quiet(limit);
+    return quiet_rings(rings_.size(), limit);
   }
 
-  /// Like `quiet` for the kernels' rings and the usual time limit, but it fails the job if that passes. `advice` ends
+  /// Like `quiet` with the usual time limit, but it fails the job if that passes. `advice` ends
   /// the message.
   void complete(const char* call, const char* advice = "") {
-    const std::optional<std::string> missing = quiet_rings(setup_.rings.size(), setup_.timeout);
+    const std::optional<std::string> missing = quiet(setup_.timeout);
     if (!missing) return;
     control_.fail(status::timeout, text("%s on rank %d: timed out after %g s (WARPWEFT_TIMEOUT) waiting for %s%s", call,
                                         control_.rank, seconds(setup_.timeout), missing->c_str(), advice) +

@@ -15,8 +15,6 @@
 #include <mutex>
 #include <optional>
 #include <string>
-#include <system_error>
-#include <thread>
 #include <utility>
 
 #include <warpweft/platform/cpu/yield_policy.hpp>
@@ -32,19 +30,23 @@ class driver {
   /// (all)
   [[gnu::cold]] driver(const std::shared_ptr<world_core>& core, const host_collective& all, const rank_group& windows,
                        const budget& limits, std::string name)
-      : engine_(core, all, windows, limits, std::move(name),
-                [this] { shut_down(status::aborted, "ended its world"); }) {
+      : engine_(core, all, windows, limits, std::move(name), [this] {
+          leave(status::aborted, "ended its world", false);
+          join();
+        }) {
     try {
-      all.together([&] { start_thread(); });
+      all.together([&] { thread_ = thread("queue", [this] { run(); }); });
     } catch (...) {
-      stop_thread();
+      is_stopping_ = true;
+      join();
       throw;
     }
   }
   driver(const driver&) = delete;
   driver& operator=(const driver&) = delete;
+  /// It follows `disown`. The last messages may need the peers' own threads, but no call of theirs.
   ~driver() {
-    shut_down(status::cancelled, "destroyed it");
+    join();
     engine_.routes().stop_listening();
   }
 
@@ -94,17 +96,20 @@ class driver {
     for (std::size_t moved = 0; !test(of, limit);) {
       const std::size_t now = engine_.bytes_moved(of);
       if (std::exchange(moved, now) != now) continue;
-      fail_world(
+      engine_.fail_world(
           status::timeout,
           text("a request timed out after %g s (WARPWEFT_TIMEOUT) waiting for rank %d to %s the %zu bytes with tag "
                "%" PRIu64 ", or for the stream that this rank gave",
-               seconds(limit), of.peer, of.is_send ? "receive" : "send", of.bytes, of.tag));
+               seconds(limit), of.peer, of.is_send ? "receive" : "send", of.bytes, of.tag) +
+              describe_late_copy("; "));
     }
   }
 
-  /// The queue's owner has gone. The requests of a closed queue go on, and the last of them destroys this.
+  /// The queue's owner has gone. The requests of a closed queue go on. Once none is under way, the queue's thread tells
+  /// the members, gives up the memory and ends.
   [[gnu::cold]] void disown() {
-    if (!engine_.is_closed_and_busy()) shut_down(status::cancelled, "destroyed it");
+    is_disowned_ = true;
+    leave(status::cancelled, "destroyed it", true);
   }
 
  private:
@@ -112,7 +117,8 @@ class driver {
   static constexpr duration thread_spin = std::chrono::microseconds(100);
   static constexpr duration caller_absence = std::chrono::microseconds(50);  // after which the thread takes over
   static constexpr duration standby = std::chrono::milliseconds(1);
-  static constexpr duration between_checks = std::chrono::milliseconds(50);  // of the world, by a sleeping caller
+  static constexpr duration between_checks =
+      std::chrono::milliseconds(50);  // of the world and of time limits, while asleep
 
   enum class step_result : std::uint8_t { worked, idle, taken };
 
@@ -120,21 +126,29 @@ class driver {
     return now - last_work_.load(std::memory_order_relaxed);
   }
 
-  [[gnu::cold]] void fail_world(status code, const std::string& why) {
-    engine_.world().fail(code, text("%s on rank %d: %s", engine_.name().c_str(), rank(), why.c_str()));
+  /// Empty if none is.
+  [[nodiscard, gnu::cold]] std::string describe_late_copy(const char* prefix) const {
+    const duration running = engine_.copy_running_for();
+    if (running <= engine_.world().config().timeout / 4) return {};
+    return text(
+        "%sa copy of device memory has not ended after %.1f s (WARPWEFT_TIMEOUT is %g s). It is probably behind a "
+        "waiting kernel; see \"Kernels that wait for each other\" in docs/gpus.md",
+        prefix, seconds(running), seconds(engine_.world().config().timeout));
   }
 
   /// The world has failed. On return no copy or put uses a caller's memory, and none will.
   [[gnu::cold]] void await_halt() {
     const std::scoped_lock lock(stepping_);
     port_.halt();
+    if (!has_released_) engine_.routes().withdraw_sources();
+    engine_.stop_copies();
   }
 
   /// An idle queue does not poll the network, since the proxy's thread would then stop watching it.
   step_result try_step(bool polls_network) {
     const std::unique_lock lock(stepping_, std::try_to_lock);
     if (!lock) return step_result::taken;
-    if (port_.has_failed()) return step_result::idle;
+    if (has_released_ || port_.has_failed()) return step_result::idle;
     try {
       if (polls_network && engine_.routes().uses_network()) {
         has_polled_.store(true, std::memory_order_relaxed);
@@ -142,9 +156,9 @@ class driver {
       }
       if (!engine_.step()) return step_result::idle;
     } catch (const error& failure) {
-      fail_world(failure.status(), failure.what());
+      engine_.fail_world(failure.status(), failure.what());
     } catch (const std::exception& failure) {
-      fail_world(status::out_of_resources, failure.what());
+      engine_.fail_world(status::out_of_resources, failure.what());
     }
     record_activity();
     notify_waiters();
@@ -187,8 +201,8 @@ class driver {
   void sleep(std::uint64_t seen, steady_clock::time_point until) {
     last_step_by_caller_.store({}, std::memory_order_relaxed);
     stop_polling();
-    word_.end_standby();
     std::unique_lock lock(sleeping_);
+    if (!has_released_) word_.end_standby();
     ++sleepers_;
     if (changes_ == seen) changed_.wait_until(lock, until);
     --sleepers_;
@@ -199,7 +213,7 @@ class driver {
   }
 
   void run() {
-    while (!is_stopping_ && !port_.has_failed()) {
+    while (!is_done()) {
       const steady_clock::time_point now = steady_clock::now();
       const bool spins = idle_for(now) < thread_spin;
       const bool has_caller = now - last_step_by_caller_.load(std::memory_order_relaxed) < caller_absence;
@@ -207,53 +221,70 @@ class driver {
       const step_result outcome = has_caller ? step_result::taken : try_step(spins);
       if (outcome == step_result::taken) {
         word_.announce(sleep_word::standing_by);
-        if (!is_stopping_) word_.sleep(sleep_word::standing_by, standby);
+        if (!is_done()) word_.sleep(sleep_word::standing_by, standby);
       } else if (outcome == step_result::worked) {
         word_.announce(sleep_word::awake);
       } else if (spins) {
         ::sched_yield();
-      } else if (!is_stopping_) {
+      } else if (!is_done()) {
         stop_polling();
-        const duration pause = std::clamp<duration>(idle_for(now) / 8, std::chrono::microseconds(20), standby);
-        word_.sleep(sleep_word::asleep, engine_.needs_polling() ? pause : duration::max());
+        check_time_limits(now);
+        word_.sleep(sleep_word::asleep, longest_sleep(now));
       }
     }
+    stop_polling();
+    if (is_disowned_ && !port_.has_failed()) release_memory();
     notify_waiters();
   }
 
-  [[gnu::cold]] void start_thread() try {
-    thread_ = thread("queue", [this] { run(); });
-  } catch (const std::system_error& refusal) {
-    throw_error(status::out_of_resources, "cannot start a thread (%s); raise ulimit -u and ulimit -v", refusal.what());
+  [[nodiscard]] bool is_done() const {
+    return is_stopping_ || port_.has_failed() || (is_leaving_ && engine_.has_drained());
   }
 
-  [[gnu::cold]] void stop_thread() {
-    is_stopping_ = true;
+  [[nodiscard]] duration longest_sleep(steady_clock::time_point now) const {
+    if (engine_.needs_polling()) return std::clamp<duration>(idle_for(now) / 8, std::chrono::microseconds(20), standby);
+    return is_leaving_ || engine_.has_copies() ? between_checks : duration::max();
+  }
+
+  void check_time_limits(steady_clock::time_point now) const {
+    const duration limit = engine_.world().config().timeout;
+    if (engine_.copy_running_for() > limit) {
+      engine_.fail_world(status::timeout, describe_late_copy(""));
+    } else if (is_leaving_ && idle_for(now) > limit && engine_.has_ended()) {
+      engine_.fail_world(status::timeout, text("its last messages made no headway for %g s", seconds(limit)));
+    }
+  }
+
+  [[gnu::cold]] void leave(status code, const char* reason, bool may_go_on) {
+    if (!port_.has_failed()) engine_.leave(code, reason, may_go_on);
+    record_activity();
+    is_leaving_ = true;
+    notify_waiters();
+    wake_thread();
+  }
+
+  [[gnu::cold]] void wake_thread() {
+    last_step_by_caller_.store({}, std::memory_order_relaxed);
+    const std::scoped_lock lock(sleeping_);
+    if (has_released_) return;
     word_.wake();
     word_.end_standby();
+  }
+
+  [[gnu::cold]] void join() {
+    const std::scoped_lock once(joining_);
+    wake_thread();
     thread_.join();
   }
 
-  /// Tells the members that this rank has gone, and waits until the proxy has done with the queue's memory. That needs
-  /// the peers' own threads, but no call of theirs.
-  [[gnu::cold]] void shut_down(status code, const char* reason) noexcept {
-    const std::scoped_lock once(shutting_down_);
-    if (is_stopping_) return;
-    stop_thread();
-    if (port_.has_failed()) return;
+  /// So that a request which has ended holds next to nothing.
+  [[gnu::cold]] void release_memory() {
     {
-      const std::scoped_lock lock(stepping_);
-      engine_.leave({code, text("%s has ended, because rank %d %s", engine_.name().c_str(), rank(), reason)});
+      const std::scoped_lock lock(stepping_, sleeping_);
+      engine_.stop_copies();
+      has_released_ = true;
     }
-    notify_waiters();
-    const duration limit = engine_.world().config().timeout;
-    for (record_activity(); !engine_.has_drained() && !port_.has_failed();) {
-      if (try_step(true) == step_result::worked) continue;
-      const duration idle = idle_for(steady_clock::now());
-      if (idle > limit) fail_world(status::timeout, text("its last messages made no headway for %g s", seconds(limit)));
-      std::this_thread::sleep_for(std::min(idle / 8, standby));
-    }
-    stop_polling();
+    engine_.routes().release_memory();
   }
 
   owner_process process_;
@@ -272,8 +303,12 @@ class driver {
   std::mutex sleeping_;
   std::condition_variable changed_;
 
-  std::mutex shutting_down_;
-  std::atomic<bool> is_stopping_{false};
+  bool has_released_ = false;  // the memory, and `word_` with it; changing it takes `stepping_` and `sleeping_`
+
+  std::atomic<bool> is_disowned_{false};
+  std::atomic<bool> is_leaving_{false};
+  std::atomic<bool> is_stopping_{false};  // the constructor has failed
+  std::mutex joining_;
   thread thread_;
 };
 

@@ -1,4 +1,4 @@
-// One rank's end of a queue: the calls, and the step that advances them. It starts no thread, and waits for no peer.
+// One rank's end of a queue: the calls, and the step that advances them. It waits for no peer and no GPU.
 #pragma once
 
 #include <algorithm>
@@ -6,9 +6,7 @@
 #include <cinttypes>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <functional>
-#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -16,9 +14,9 @@
 #include <utility>
 #include <vector>
 
-#include <warpweft/platform/copy_queue.hpp>
 #include <warpweft/queue/receiver.hpp>
 #include <warpweft/queue/sender.hpp>
+#include <warpweft/queue/stream_waits.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::queue {
 
@@ -31,15 +29,25 @@ class engine {
       : core_(core),
         name_(std::move(name)),
         routes_(core, all, windows, limits, std::move(world_ends)),
-        sender_(routes_),
-        receiver_(routes_, limits),
+        sender_(routes_, outward_copies_),
+        receiver_(*core, routes_, limits, inward_copies_),
         has_closed_(all.size()) {
-    all.together([&] { device_copies_.emplace(core->device()); });
+    all.together([&] {
+      if (core->device().memory_is_host()) return;
+      for (copy_worker* each : {&outward_copies_, &inward_copies_}) {
+        each->start(
+            core->device(), [this] { routes_.own_thread().wake(); },
+            [this](const char* why) { fail_world(status::system, why); });
+      }
+    });
   }
 
   [[nodiscard]] world_core& world() const { return *core_; }
-  [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] transport& routes() { return routes_; }
+
+  [[gnu::cold]] void fail_world(status code, const std::string& why) const {
+    core_->fail(code, text("%s on rank %d: %s", name_.c_str(), routes_.rank(), why.c_str()));
+  }
 
   /// Returns null if the memory is already free again.
   std::shared_ptr<transfer> send(stream_view on, int peer, std::uint64_t tag, const void* data, std::size_t bytes) {
@@ -47,10 +55,10 @@ class engine {
     caller_memory from = examine("send", on, const_cast<void*>(data), bytes);
     std::unique_lock lock(mutex_);
     throw_if_ended();
-    if (is_closed_) refuse("send", "this rank has closed it");
+    if (sender_.is_closed()) refuse("send", "this rank has closed it");
     if (routes_.has_left(peer)) throw departure_of(peer);
     std::shared_ptr<outgoing> message = sender_.send(peer, tag, from.where, bytes, !from.busy);
-    if (from.busy) behind_streams_.push_back({std::move(*from.busy), message});
+    if (from.busy) behind_streams_.add(on, std::move(*from.busy), message);
     end_call(lock, from.busy.has_value());
     return message;
   }
@@ -68,7 +76,7 @@ class engine {
                   which.source, which.tag, which.bytes));
     }
     if (message->failure) throw error(*message->failure);
-    to.busy ? behind_streams_.push_back({std::move(*to.busy), message}) : receiver_.want(message);
+    to.busy ? behind_streams_.add(on, std::move(*to.busy), message) : receiver_.want(message);
     receiver_.clear_pieces();
     if (message->ended) message.reset();
     end_call(lock, message != nullptr);
@@ -77,17 +85,19 @@ class engine {
 
   std::optional<envelope> try_probe(std::optional<int> source, std::optional<std::uint64_t> tag) {
     if (source) check_member("probe", *source);
-    const std::scoped_lock lock(mutex_);
+    std::unique_lock lock(mutex_);
     throw_if_ended();
+    const std::uint64_t sent = routes_.messages_sent();
     std::optional<envelope> found = receiver_.probe(source, tag);
     if (!found && abandoned_by_) throw departure_of(*abandoned_by_);
+    if (routes_.messages_sent() != sent) end_call(lock, false);
     return found;
   }
 
   void close() {
     std::unique_lock lock(mutex_);
     throw_if_ended();
-    if (!std::exchange(is_closed_, true)) routes_.send_to_all(kind::close);
+    if (!sender_.is_closed()) sender_.close();
     end_call(lock, false);
   }
 
@@ -102,28 +112,46 @@ class engine {
   [[gnu::cold]] void cancel() {
     std::unique_lock lock(mutex_);
     if (ending_) return;
-    end_with(cancellation_by(routes_.rank()));
-    routes_.send_to_all(kind::cancel);
+    record_cancel(routes_.rank());
+    routes_.send_cancel();
     end_call(lock, false);
   }
 
-  /// Ends what is left with `why`, and tells the members. The caller must not `step` meanwhile, and must then do so
-  /// until `has_drained`.
-  [[gnu::cold]] void leave(const error& why) {
+  /// This rank will make no more calls, because of `reason`. Its requests end with `code`, unless it has closed the
+  /// queue and they `may_go_on`. Steps must follow until `has_drained`.
+  [[gnu::cold]] void leave(status code, const char* reason, bool may_go_on) {
     const std::scoped_lock lock(mutex_);
-    if (!ending_) end_with(why);
-    routes_.send_to_all(kind::leave);
+    leaving_.emplace(code, text("%s has ended, because rank %d %s", name_.c_str(), routes_.rank(), reason));
+    if (ending_) return;
+    may_go_on&& sender_.is_closed() && is_busy() ? receiver_.refuse_the_rest() : end_with(*leaving_);
   }
 
+  /// Whether it has ended, and so waits only for what it has already started.
+  [[nodiscard]] bool has_ended() const {
+    const std::scoped_lock lock(mutex_);
+    return ending_.has_value();
+  }
+
+  /// Whether it needs no more steps. After a cancel, the pool's window waits for the puts from the staging memory.
   [[nodiscard]] bool has_drained() const {
     const std::scoped_lock lock(mutex_);
-    return !routes_.has_backlog() && !routes_.needs_flush() && !sender_.has_puts();
+    return has_left_ && !is_busy() && !routes_.has_backlog() && !routes_.needs_flush() &&
+           (routes_.is_cancelled() || !sender_.has_puts());
   }
 
-  /// Whether this rank has closed the queue, and has requests that must still go on.
-  [[nodiscard]] bool is_closed_and_busy() const {
+  /// Drops the copies that have not started, and waits for the others. No step may run then or later.
+  [[gnu::cold]] void stop_copies() {
+    outward_copies_.stop();
+    inward_copies_.stop();
+  }
+
+  [[nodiscard]] bool has_copies() const {
     const std::scoped_lock lock(mutex_);
-    return is_closed_ && !ending_ && (sender_.is_busy() || receiver_.is_busy());
+    return sender_.has_copies() || receiver_.has_copies();
+  }
+
+  [[nodiscard]] duration copy_running_for() const {
+    return std::max(outward_copies_.running_for(), inward_copies_.running_for());
   }
 
   [[nodiscard]] std::size_t bytes_moved(const transfer& of) const {
@@ -144,20 +172,24 @@ class engine {
     routes_.receive(arrived_);
     for (control_message& each : arrived_.messages) handle(each);
     for (const std::uint64_t cookie : arrived_.ended_puts) sender_.put_ended(cookie);
-    bool worked = poll_streams() || !arrived_.empty();
-    jobs_.clear();
-    sender_.start_pieces(jobs_);
-    receiver_.start_pieces(jobs_);
-    receiver_.clear_pieces();
-    if (!jobs_.empty()) {
+    bool worked = behind_streams_.poll([this](const std::shared_ptr<transfer>& reached) {
+      reached->is_send ? sender_.data_is_ready(static_cast<outgoing&>(*reached))
+                       : receiver_.want(std::static_pointer_cast<incoming>(reached));
+    });
+    worked = end_copies() || worked || !arrived_.empty();
+    sender_.start_pieces();
+    receiver_.start_pieces();
+    if (sender_.copier().has_host_copies() || receiver_.copier().has_host_copies()) {
       unlock_and_flush(lock);
-      run_copies();
+      sender_.copier().make_host_copies();
+      receiver_.copier().make_host_copies();
       lock.lock();
-      sender_.copies_ended();
-      receiver_.copies_ended();
-      receiver_.clear_pieces();
+      worked = end_copies();
     }
-    worked = routes_.send_backlog() || !jobs_.empty() || routes_.needs_flush() || worked;
+    if (leaving_ && !has_left_) [[unlikely]] {
+      worked = try_to_leave() || worked;
+    }
+    worked = routes_.send_backlog() || routes_.needs_flush() || worked;
     last_flush_by_call_ = {};
     unlock_and_flush(lock);
     return worked;
@@ -167,11 +199,6 @@ class engine {
   struct caller_memory {
     memory_ref where;
     std::optional<platform::event> busy;  // the stream's work that may still use it
-  };
-
-  struct stream_wait {
-    platform::event until;
-    std::shared_ptr<transfer> of;
   };
 
   [[noreturn, gnu::cold]] void refuse(const char* call, const std::string& why) const {
@@ -186,20 +213,27 @@ class engine {
   caller_memory examine(const char* call, stream_view on, void* data, std::size_t bytes) const {
     if (data == nullptr && bytes != 0) refuse(call, text("the pointer to %zu bytes is null", bytes));
     if (bytes > PTRDIFF_MAX) refuse(call, text("%zu bytes exceed the address space", bytes));
-    if (platform::capture_id(on) != 0)
+    if (platform::is_captured(core_->device(), on))
       refuse(call, "the stream is being captured, and a graph cannot replay this call");
     if (bytes == 0) return {};
-    return {memory_ref::of(core_->device(), static_cast<std::byte*>(data), bytes), platform::pending_work(on)};
+    return {memory_ref::of(core_->device(), static_cast<std::byte*>(data), bytes),
+            platform::pending_work(core_->device(), on)};
   }
 
-  [[nodiscard, gnu::cold]] error cancellation_by(int peer) const {
-    return {status::cancelled, text("rank %d cancelled %s", peer, name_.c_str())};
+  [[gnu::cold]] void record_cancel(int peer) {
+    const error why(status::cancelled, text("rank %d cancelled %s", peer, name_.c_str()));
+    routes_.record_cancel();
+    sender_.fail_started(why);
+    if (!ending_) end_with(why);
   }
 
   [[nodiscard, gnu::cold]] error departure_of(int peer) const {
-    return {status::cancelled,
-            text("rank %d has destroyed %s %s, or ended its world", peer, name_.c_str(),
-                 has_closed_[static_cast<std::size_t>(peer)] ? "and takes no more messages" : "without closing it")};
+    return departure_of(peer, has_closed_[static_cast<std::size_t>(peer)]);
+  }
+
+  [[nodiscard, gnu::cold]] error departure_of(int peer, bool has_closed) const {
+    return {status::cancelled, text("rank %d has destroyed %s %s, or ended its world", peer, name_.c_str(),
+                                    has_closed ? "and takes no more messages" : "without closing it")};
   }
 
   void throw_if_ended() const {
@@ -207,6 +241,7 @@ class engine {
   }
 
   [[gnu::cold]] void end_with(const error& why) {
+    routes_.withdraw_sources();
     ending_ = why;
     sender_.fail(std::nullopt, why);
     receiver_.fail_all(why);
@@ -245,6 +280,7 @@ class engine {
   bool dispatch(control_message& arrived) {
     const int peer = arrived.head.source;
     if (arrived.head.what == kind::leave) routes_.record_leave(peer);
+    if (arrived.head.what == kind::cancel) record_cancel(peer);
     if (ending_) return true;
     switch (arrived.head.what) {
       case kind::eager:
@@ -252,13 +288,14 @@ class engine {
       case kind::announce_ready:
       case kind::ready:
       case kind::landed: return receiver_.handle(arrived);
-      case kind::clear_to_send:
-      case kind::credit: return sender_.handle(arrived.head);
+      case kind::clear_to_send: return sender_.take_clearance(arrived.head);
+      case kind::credit: sender_.take_credit(arrived.head); return true;
+      case kind::pulled: return sender_.take_pulled(arrived.head);
+      case kind::refuse: return sender_.take_refusal(arrived.head, departure_of(peer, true));
       case kind::close:
         has_closed_[static_cast<std::size_t>(peer)] = true;
         ++closed_members_;
         return true;
-      case kind::cancel: end_with(cancellation_by(peer)); return true;
       case kind::leave:
         if (!has_closed_[static_cast<std::size_t>(peer)] && !abandoned_by_) abandoned_by_ = peer;
         sender_.fail(peer, departure_of(peer));
@@ -268,36 +305,22 @@ class engine {
     }
   }
 
-  /// Asks about a bounded number of events in turn, so that thousands of calls behind one kernel do not slow the
-  /// others.
-  bool poll_streams() {
-    bool worked = false;
-    for (std::size_t turns = std::min<std::size_t>(behind_streams_.size(), 32); turns != 0; --turns) {
-      const stream_wait& next = behind_streams_.front();
-      if (!next.of->failure && !next.until.reached()) {
-        behind_streams_.splice(behind_streams_.end(), behind_streams_, behind_streams_.begin());
-        continue;
-      }
-      if (!next.of->failure) {
-        next.of->is_send ? sender_.data_is_ready(static_cast<outgoing&>(*next.of))
-                         : receiver_.want(std::static_pointer_cast<incoming>(next.of));
-      }
-      behind_streams_.pop_front();
-      worked = true;
-    }
-    return worked;
+  [[nodiscard]] bool is_busy() const { return sender_.is_busy() || receiver_.is_busy(); }
+
+  /// Returns whether any had ended.
+  bool end_copies() {
+    const bool sent = sender_.end_copies();
+    const bool received = receiver_.end_copies();
+    receiver_.clear_pieces();
+    return sent || received;
   }
 
-  void run_copies() {
-    device_jobs_.clear();
-    for (const copy_job& each : jobs_) {
-      if (each.to.on_host && each.from.on_host) {
-        std::memcpy(each.to.data, each.from.data, each.bytes);
-      } else {
-        device_jobs_.push_back({each.to.data, each.from.data, each.bytes});
-      }
-    }
-    if (!device_jobs_.empty()) device_copies_->run(device_jobs_);
+  /// A member that has had `leave` uses its pool for others, so that must follow the last copy into it.
+  [[gnu::cold]] bool try_to_leave() {
+    if (ending_ ? sender_.has_copies() : is_busy()) return false;
+    if (!ending_) end_with(*leaving_);
+    for (int peer = 0; peer < routes_.size(); ++peer) routes_.send(peer, {.what = kind::leave});
+    return has_left_ = true;
   }
 
   std::shared_ptr<world_core> core_;
@@ -305,21 +328,20 @@ class engine {
 
   mutable std::mutex mutex_;
   transport routes_;
+  copy_worker outward_copies_;
+  copy_worker inward_copies_;
   sender sender_;
   receiver receiver_;
-  std::list<stream_wait> behind_streams_;
-  bool is_closed_ = false;
+  stream_waits behind_streams_;
   std::vector<bool> has_closed_;  // by member
   int closed_members_ = 0;
   std::optional<int> abandoned_by_;  // the first member that left without closing
   std::optional<error> ending_;
+  std::optional<error> leaving_;  // the ending to come
+  bool has_left_ = false;
   steady_clock::time_point last_flush_by_call_;
 
-  // Only `step` uses these.
-  arrivals arrived_;
-  std::vector<copy_job> jobs_;
-  std::vector<platform::copy_request> device_jobs_;
-  std::optional<platform::copy_queue> device_copies_;
+  arrivals arrived_;  // only `step` uses it
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::queue

@@ -66,7 +66,8 @@ class message_queue {
   message_queue& operator=(const message_queue&) = delete;
 
   /// It waits for no call of a peer's, and completed sends still arrive. After `close`, this rank's requests go on.
-  /// Without it they are cancelled, and so is any member's `probe` or `finished` that finds no message.
+  /// Without it they are cancelled, and so is any member's `probe` or `finished` that finds no message. Either way,
+  /// sends that were waiting for this rank to receive them are cancelled.
   ~message_queue() {
     if (driver_ && !driver_->is_abandoned()) driver_->disown();
   }

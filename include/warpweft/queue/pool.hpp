@@ -19,16 +19,20 @@ constexpr std::size_t padded(std::size_t bytes) {
 }
 
 /// An eighth of `receive_bytes` is lent to the members as credit, and the rest is the pool. Messages that nobody has
-/// asked for never fill the pool, so there is always room for those that are being received.
+/// asked for never fill the pool, so there is room for those that are being received.
 struct budget {
   budget(std::size_t receive_bytes, std::size_t members)
       : credit(std::min<std::size_t>(receive_bytes / 8 / members, 2 << 20)),
         pool(std::max<std::size_t>(receive_bytes - receive_bytes / 8, 64 << 10) / pool_alignment * pool_alignment),
-        buffered(receive_bytes / 4 * 3) {}
+        buffered(receive_bytes / 4 * 3),
+        unprobed(std::max<std::size_t>(receive_bytes / 1024, 1024)),
+        envelopes(std::clamp<std::size_t>(unprobed / members / 2, 32, 2048)) {}
 
   std::size_t credit;  // for each member
   std::size_t pool;
-  std::size_t buffered;  // the part of the pool for messages that nobody has asked for
+  std::size_t buffered;   // the part of the pool for messages that nobody has asked for
+  std::size_t unprobed;   // the number of envelopes past which no more are lent, until a probe finds none that matches
+  std::size_t envelopes;  // that are lent to a member at a time
 };
 
 struct extent {
@@ -39,9 +43,13 @@ struct extent {
 /// It prefers low offsets, so that a pool which is mostly empty stays in the cache, and mostly untouched.
 class extent_allocator {
  public:
-  explicit extent_allocator(extent all) : gaps_{{all.offset, all.bytes}} {}
+  explicit extent_allocator(extent all) : gaps_{{all.offset, all.bytes}}, free_bytes_(all.bytes) {}
 
   [[nodiscard]] bool is_full() const { return gaps_.empty(); }
+
+  /// The most that a peer which has `held` bytes may have in all: half of what the others have left. So peers that
+  /// have stalled leave room for the rest.
+  [[nodiscard]] std::size_t share_for(std::size_t held) const { return (free_bytes_ + held) / 2; }
 
   /// An extent of `bytes`, or an empty one if no gap is that long.
   extent take(std::size_t bytes) {
@@ -49,6 +57,7 @@ class extent_allocator {
     if (gap == gaps_.end()) return {};
     auto rest = gaps_.extract(gap);
     const extent taken{rest.key(), bytes};
+    free_bytes_ -= padded(bytes);
     rest.key() += padded(bytes);
     rest.mapped() -= padded(bytes);
     if (rest.mapped() != 0) gaps_.insert(std::move(rest));
@@ -63,6 +72,7 @@ class extent_allocator {
 
   void give_back(extent used) {
     auto gap = gaps_.emplace(used.offset, padded(used.bytes)).first;
+    free_bytes_ += padded(used.bytes);
     join_with_next(gap);
     if (gap != gaps_.begin()) join_with_next(--gap);
   }
@@ -78,6 +88,7 @@ class extent_allocator {
   }
 
   gap_map gaps_;
+  std::size_t free_bytes_;
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::queue

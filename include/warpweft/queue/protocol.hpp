@@ -6,6 +6,11 @@
 //   rendezvous   announce, and later ready ──►                  when the sender's stream has reached the send
 //                                          ◄── clear_to_send    for each piece: its place in the receiver's pool
 //                the piece's data, then landed ──►
+//
+//   pull         announce, and later ready ──►                  the receiver copies from the sender's own memory
+//                                          ◄── pulled
+//
+// Each kind also uses up the credit for one envelope. With none left, messages wait unannounced at their sender.
 #pragma once
 
 #include <cstddef>
@@ -21,15 +26,17 @@ namespace warpweft::inline WARPWEFT_ABI::detail::queue {
 enum class kind : std::uint32_t {
   invalid,
   eager,           // number, tag, bytes
-  announce,        // number, tag, bytes
+  announce,        // number, tag, bytes, and where the data lies: address, segment, place
   announce_ready,  // `announce` and `ready` in one
   ready,           // number
   clear_to_send,   // number, bytes, place; the pieces of a message are cleared in order
   landed,          // number, place
-  credit,          // bytes
+  pulled,          // number
+  credit,          // bytes, and a number of envelopes
+  refuse,          // number; nothing of that message has been cleared, and nobody is left to receive it
   close,
-  cancel,
-  leave,  // the member's last: it has destroyed its queue, or ended its world
+  cancel,  // it overtakes the others, and no member that knows of it sends any more
+  leave,   // the member's last: it has destroyed its queue, or ended its world
 };
 
 struct header {
@@ -38,10 +45,12 @@ struct header {
   std::uint64_t number = 0;  // the sender's count of its messages
   std::uint64_t tag = 0;
   std::uint64_t bytes = 0;
-  std::uint64_t place = 0;  // an offset in the receiver's pool
+  std::uint64_t place = 0;    // an offset in the receiver's pool, or in `segment`
+  std::uint64_t segment = 0;  // the serial number of one of the sender's, or 0
+  std::uint64_t address = 0;  // in the sender's host memory, or 0
 };
 
-static_assert(sizeof(header) == 40);
+static_assert(sizeof(header) == 56);
 
 struct control_message {
   header head;
@@ -56,14 +65,14 @@ struct control_message {
 };
 
 inline std::vector<std::byte> serialize(const header& head, std::span<const std::byte> data) {
-  std::vector<std::byte> bytes(sizeof head + data.size());
-  std::memcpy(bytes.data(), &head, sizeof head);
-  if (!data.empty()) std::memcpy(bytes.data() + sizeof head, data.data(), data.size());
+  std::vector<std::byte> bytes;
+  bytes.reserve(sizeof head + data.size());
+  for (const auto part : {std::as_bytes(std::span(&head, 1)), data})
+    bytes.insert(bytes.end(), part.begin(), part.end());
   return bytes;
 }
 
-/// The credit that an eager message takes, which covers the receiver's record of it. An empty one needs none, so that
-/// it never waits.
+/// The bytes of credit that an eager message takes. An empty one needs none, since it cannot go any other way.
 constexpr std::uint64_t credit_for(std::uint64_t bytes) { return bytes == 0 ? 0 : bytes + 256; }
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::queue

@@ -1,11 +1,9 @@
 // A queue's incoming messages: it decides whose data may come into the pool, and copies it out again.
-//
-// A message is *wanted* once it has been received and the stream has reached that call. Its pieces then pass through
-// the pool. A message that is *buffered* may come earlier, because the budget has room for all of it.
 #pragma once
 
 #include <algorithm>
-#include <chrono>
+#include <cerrno>
+#include <cinttypes>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -15,55 +13,45 @@
 #include <utility>
 #include <vector>
 
-#include <warpweft/queue/transport.hpp>
+#include <warpweft/queue/credit.hpp>
+#include <warpweft/queue/incoming.hpp>
+#include <warpweft/queue/piece_copier.hpp>
 #include <warpweft/queue/unprobed_list.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::queue {
 
-struct incoming : transfer {
-  struct piece {
-    std::size_t offset;              // in the message
-    extent place;                    // in the pool
-    bool is_in_window;               // it counts towards its source's `in_flight`
-    std::shared_ptr<incoming> of{};  // once it is due to be copied out
-  };
-
-  std::uint64_t arrival = 0;
-  bool is_eager = false;
-  bool is_ready = false;  // at its source
-  bool is_probed = false;
-  bool is_received = false;
-  bool is_wanted = false;
-  bool is_buffered = false;
-  std::vector<std::byte> eager_data;
-  std::size_t cleared = 0;  // bytes
-  std::list<piece> awaited;
-  std::list<piece> landed;  // until it is wanted
-};
-
 /// Callers hold the queue's mutex.
 class receiver {
  public:
-  receiver(transport& routes, const budget& limits)
-      : routes_(routes), limits_(limits), pool_({0, limits.pool}), sources_(static_cast<std::size_t>(routes.size())) {}
+  receiver(const world_core& world, transport& routes, const budget& limits, copy_worker& worker)
+      : world_(world),
+        routes_(routes),
+        most_unprobed_(limits.unprobed),
+        pool_({0, limits.pool}),
+        credit_(routes, limits),
+        buffering_(limits.buffered),
+        copier_(worker),
+        sources_(static_cast<std::size_t>(routes.size())) {}
 
   /// Takes any message about an incoming one. False if it makes no sense.
   bool handle(control_message& arrived) {
     const header& head = arrived.head;
     if (head.what != kind::ready && head.what != kind::landed) return add(arrived);
     const auto found = messages_.find(id_of(head.source, head.number));
-    if (found == messages_.end()) return false;
+    if (found == messages_.end()) return is_refusing_;
     if (head.what == kind::landed) return record_landing(found->second, head.place);
     if (found->second->is_ready) return false;
     record_ready(found->second);
     return true;
   }
 
-  [[nodiscard]] bool has_unprobed() const { return !unprobed_.empty(); }
+  [[nodiscard]] bool has_unprobed() const { return unprobed_.size() != 0; }
 
+  /// If none matches, the one that does may be waiting for credit behind others, so that is lent whatever the budget.
   std::optional<envelope> probe(std::optional<int> source, std::optional<std::uint64_t> tag) {
     const std::optional<envelope> found = unprobed_.take(source, tag);
     if (found) messages_.at(found->id)->is_probed = true;
+    if (!found || unprobed_.size() < most_unprobed_) credit_.lend_envelopes(found ? std::nullopt : source);
     return found;
   }
 
@@ -89,8 +77,8 @@ class receiver {
 
   void want(const std::shared_ptr<incoming>& message) {
     message->is_wanted = true;
-    candidates_.erase(message->arrival);
-    ++deliveries_;
+    buffering_.withdraw(*message);
+    buffering_.record_delivery();
     if (!message->is_eager) {
       while (!message->landed.empty()) deliver(message, message->landed, message->landed.begin());
       if (message->is_ready) schedule(message);
@@ -105,59 +93,81 @@ class receiver {
 
   /// Tells sources where their next pieces go, one piece for each in turn.
   void clear_pieces() {
-    choose_buffered();
+    buffering_.choose(
+        receiving_ != 0, [this](int peer) { return pacing_for(peer).window; },
+        [this](const std::shared_ptr<incoming>& message) { schedule(message); });
     while (!turns_.empty() && !pool_.is_full()) {
       const int peer = turns_.front();
       source_state& from = source_of(peer);
-      incoming* next = from.in_flight < pacing_for(peer).window ? from.next_to_clear() : nullptr;
-      if (next == nullptr) {
+      const std::shared_ptr<incoming> next = from.next_to_clear();
+      const std::size_t bytes = !next ? 0 : next_piece_of(*next, from.in_flight);
+      if (bytes == 0) {
         from.has_turn = false;
         turns_.pop_front();
         continue;
       }
-      const extent place = pool_.take_up_to(next_piece_of(*next));
-      next->awaited.push_back({next->cleared, place, true});
+      const extent place = next->is_pulled ? extent{0, bytes} : pool_.take_up_to(bytes);
+      if (next->is_pulled) {
+        deliverable_.push_back({next->cleared, place, true, next});
+      } else {
+        next->awaited.push_back({next->cleared, place, true});
+        routes_.send(
+            peer, {.what = kind::clear_to_send, .number = next->number, .bytes = place.bytes, .place = place.offset});
+      }
       next->cleared += place.bytes;
       from.in_flight += place.bytes;
-      routes_.send(peer,
-                   {.what = kind::clear_to_send, .number = next->number, .bytes = place.bytes, .place = place.offset});
       turns_.splice(turns_.end(), turns_, turns_.begin());
     }
   }
 
-  /// Adds copies to `jobs`: only one if the CPU makes it, so that its place is soon filled again. `copies_ended` must
-  /// follow.
-  void start_pieces(std::vector<copy_job>& jobs) {
-    while (!deliverable_.empty()) {
+  void start_pieces() {
+    while (!deliverable_.empty() && copier_.has_room()) {
       const incoming::piece& next = deliverable_.front();
       incoming& message = *next.of;
-      const memory_ref from = message.is_eager ? memory_ref{message.eager_data.data()}
-                                               : routes_.pool_of(routes_.rank()) + next.place.offset;
+      const memory_ref from = message.is_eager    ? memory_ref{message.eager_data.data()}
+                              : message.is_pulled ? message.source.where + next.offset
+                                                  : routes_.pool_of(routes_.rank()) + next.place.offset;
       ++message.users;
-      jobs.push_back({message.memory + next.offset, from, next.place.bytes});
-      copying_.splice(copying_.end(), deliverable_, deliverable_.begin());
-      if (from.on_host && message.memory.on_host) return;
+      copier_.start(deliverable_, message.memory + next.offset, from, next.place.bytes);
     }
   }
 
-  void copies_ended() {
-    for (; !copying_.empty(); copying_.pop_front()) {
-      incoming::piece& done = copying_.front();
+  [[nodiscard]] piece_copier<incoming::piece>& copier() { return copier_; }
+  [[nodiscard]] bool has_copies() const { return copier_.is_busy(); }
+
+  /// Returns whether any had ended.
+  bool end_copies() {
+    return copier_.end_copies([this](incoming::piece& done, int problem) {
       if (!done.of->is_eager) free_piece(*done.of, done);
-      end_piece(*done.of, done.place.bytes);
-      ++deliveries_;
-    }
+      end_piece(*done.of, !done.of->is_pulled || was_pulled(*done.of, problem) ? done.place.bytes : 0);
+      buffering_.record_delivery();
+    });
   }
 
   /// Whether a receive has yet to end.
-  [[nodiscard]] bool is_busy() const { return receiving_ != 0; }
+  [[nodiscard]] bool is_busy() const { return receiving_ != 0 || copier_.is_busy(); }
   /// Whether `clear_pieces` should be called again in a while, even if nothing arrives.
-  [[nodiscard]] bool needs_polling() const { return may_buffer_more_ && !candidates_.empty(); }
+  [[nodiscard]] bool needs_polling() const { return buffering_.needs_polling(); }
+
+  /// No message will be received that has not been already. The senders of those that would wait for that are told.
+  [[gnu::cold]] void refuse_the_rest() {
+    is_refusing_ = true;
+    unprobed_ = {};
+    credit_.lend_envelopes();
+    std::erase_if(messages_, [this](const auto& each) {
+      const incoming& message = *each.second;
+      if (message.is_received || message.is_buffered) return false;
+      buffering_.withdraw(message);
+      if (!message.is_eager) routes_.send(message.peer, {.what = kind::refuse, .number = message.number});
+      return true;
+    });
+  }
 
   /// Fails the messages that `peer` has not sent whole. It sends no more.
   [[gnu::cold]] void fail_unsent(int peer, const error& why) {
     fail_if(why, [&](const incoming& each) {
-      return each.peer == peer && !each.is_eager && (each.cleared != each.bytes || !each.awaited.empty());
+      return each.peer == peer && !each.is_eager &&
+             (each.is_pulled || each.cleared != each.bytes || !each.awaited.empty());
     });
   }
 
@@ -173,13 +183,12 @@ class receiver {
     std::list<std::shared_ptr<incoming>> wanted;  // both may hold messages that have nothing left to clear
     std::list<std::shared_ptr<incoming>> buffered;
     std::size_t in_flight = 0;  // bytes that have been cleared, and have neither been copied out nor come to rest
-    std::size_t credit_owed = 0;
     bool has_turn = false;
 
-    incoming* next_to_clear() {
+    std::shared_ptr<incoming> next_to_clear() {
       for (auto* list : {&wanted, &buffered}) {
         while (!list->empty() && list->front()->cleared == list->front()->bytes) list->pop_front();
-        if (!list->empty()) return list->front().get();
+        if (!list->empty()) return list->front();
       }
       return nullptr;
     }
@@ -191,20 +200,24 @@ class receiver {
   };
 
   /// CPUs that pass data through shared memory want it to stay in the cache. A GPU's runtime wants few, long copies.
-  /// No source may take the whole pool.
   [[nodiscard]] pacing pacing_for(int peer) const {
     const memory_ref pool = routes_.pool_of(peer);
-    const pacing best = pool.data == nullptr ? pacing{4 << 20, 1 << 20}
-                        : pool.on_host       ? pacing{2 << 20, 256 << 10}
-                                             : pacing{4 * longest_piece, longest_piece};
-    return {std::min(best.window, limits_.pool / 2), std::min(best.piece, padded(limits_.pool / 4))};
+    if (pool.data == nullptr) return {4 << 20, 1 << 20};
+    return pool.on_host ? pacing{2 << 20, 256 << 10} : pacing{4 * longest_piece, longest_piece};
   }
 
-  /// A message that is alone gets shorter pieces, so that its two ends work at the same time.
-  [[nodiscard]] std::size_t next_piece_of(const incoming& message) const {
-    const std::size_t longest = pacing_for(message.peer).piece;
+  /// The length, or 0 if its source has enough `in_flight`. A message that is alone gets shorter pieces, so that its
+  /// two ends work at the same time.
+  [[nodiscard]] std::size_t next_piece_of(const incoming& message, std::size_t in_flight) const {
+    const pacing best = pacing_for(message.peer);
+    if (message.is_pulled)
+      return in_flight < best.window ? std::min(message.bytes - message.cleared, best.window / 2) : 0;
+    const std::size_t window = std::min(best.window, pool_.share_for(in_flight));
     const std::size_t alone = std::max<std::size_t>(padded(message.bytes / 8), 256 << 10);
-    return std::min({message.bytes - message.cleared, longest, messages_.size() == 1 ? alone : longest});
+    const std::size_t bytes =
+        std::min({message.bytes - message.cleared, best.piece, messages_.size() == 1 ? alone : best.piece,
+                  std::max<std::size_t>(window / 2048, 1) * 1024});
+    return in_flight == 0 || in_flight + bytes <= window ? bytes : 0;
   }
 
   source_state& source_of(int peer) { return sources_[static_cast<std::size_t>(peer)]; }
@@ -216,6 +229,12 @@ class receiver {
 
   bool add(control_message& arrived) {
     const header& head = arrived.head;
+    if (!credit_.envelope_arrived(head.source)) return false;
+    if (unprobed_.size() < most_unprobed_) credit_.lend_envelopes();
+    if (is_refusing_) {
+      if (head.what != kind::eager) routes_.send(head.source, {.what = kind::refuse, .number = head.number});
+      return true;
+    }
     auto message = std::make_shared<incoming>();
     message->peer = head.source;
     message->number = head.number;
@@ -224,6 +243,8 @@ class receiver {
     message->arrival = ++last_arrival_;
     message->is_eager = head.what == kind::eager;
     message->eager_data = std::move(arrived.data);
+    if (!message->is_eager && routes_.shares_memory(head.source))
+      message->source = pull_source::of(head, routes_.process_of(head.source), world_);
     const bool has_size = message->is_eager ? message->eager_data.size() == head.bytes : head.bytes != 0;
     const std::uint64_t id = id_of(head.source, head.number);
     if (!has_size || !messages_.emplace(id, message).second) return false;
@@ -234,11 +255,7 @@ class receiver {
 
   void record_ready(const std::shared_ptr<incoming>& message) {
     message->is_ready = true;
-    if (message->is_wanted) return schedule(message);
-    if (message->bytes > limits_.buffered) return;
-    if (candidates_.empty()) last_search_ = last_delivery_ = steady_clock::now();
-    candidates_.emplace_hint(candidates_.end(), message->arrival, message);
-    may_buffer_more_ = true;
+    message->is_wanted ? schedule(message) : buffering_.add(message);
   }
 
   bool record_landing(const std::shared_ptr<incoming>& message, std::size_t place) {
@@ -262,6 +279,8 @@ class receiver {
 
   void schedule(const std::shared_ptr<incoming>& message) {
     if (message->cleared == message->bytes) return;
+    message->is_pulled = message->is_wanted && message->cleared == 0 && message->source.reaches(message->memory);
+    if (!message->is_pulled) message->source = {};
     source_state& from = source_of(message->peer);
     (message->is_wanted ? from.wanted : from.buffered).push_back(message);
     give_turn(message->peer);
@@ -269,32 +288,6 @@ class receiver {
 
   void give_turn(int peer) {
     if (!std::exchange(source_of(peer).has_turn, true)) turns_.push_back(peer);
-  }
-
-  /// While the application keeps receiving, only a little is fetched ahead of it, which stays in the cache. Once it
-  /// pauses, or has let messages wait for long, all that fit are buffered, so that their senders can go on.
-  void choose_buffered() {
-    using namespace std::chrono_literals;
-    while (!candidates_.empty()) {
-      const std::size_t ahead = std::min(pacing_for(candidates_.begin()->second->peer).window, limits_.buffered);
-      if (!try_buffer(candidates_.begin()->second, ahead)) break;
-      candidates_.erase(candidates_.begin());
-    }
-    if (!needs_polling()) return;
-    const steady_clock::time_point now = steady_clock::now();
-    if (std::exchange(deliveries_, 0) != 0) last_delivery_ = now;
-    if (now - last_search_ < (now - last_delivery_ < 2ms ? 100ms : 1ms)) return;
-    std::erase_if(candidates_, [&](const auto& each) { return try_buffer(each.second, limits_.buffered); });
-    last_search_ = now;
-    may_buffer_more_ = false;
-  }
-
-  bool try_buffer(const std::shared_ptr<incoming>& message, std::size_t limit) {
-    if (buffered_ + padded(message->bytes) > limit) return false;
-    buffered_ += padded(message->bytes);
-    message->is_buffered = true;
-    schedule(message);
-    return true;
   }
 
   void leave_window(const incoming& message, incoming::piece& piece) {
@@ -305,31 +298,33 @@ class receiver {
 
   void free_piece(const incoming& message, incoming::piece& piece) {
     leave_window(message, piece);
-    pool_.give_back(piece.place);
+    if (message.uses_pool()) pool_.give_back(piece.place);
   }
 
-  void free_budget(incoming& message) {
-    if (!std::exchange(message.is_buffered, false)) return;
-    buffered_ -= padded(message.bytes);
-    may_buffer_more_ = true;
+  /// Whether a piece's data is good. If not, the message stays incomplete until the cause is known here.
+  bool was_pulled(incoming& message, int problem) const {
+    if (message.failure || problem == ESRCH || routes_.has_withdrawn(message.peer)) {
+      message.cleared = message.bytes;
+      return false;
+    }
+    if (problem == 0) return true;
+    throw_system_error(problem, text("copying the %zu bytes with tag %" PRIu64 " from %p on rank %d to %p",
+                                     message.bytes, message.tag, static_cast<void*>(message.source.where.data),
+                                     message.peer, static_cast<void*>(message.memory.data)));
   }
 
   /// The caller has a share of `message`.
   void end_piece(incoming& message, std::size_t bytes) {
     if (!message.failure && message.moved + bytes == message.bytes) {
-      free_budget(message);
-      if (message.is_eager) return_credit(message);
+      buffering_.free_budget(message);
+      if (message.is_eager) credit_.eager_received(message.peer, message.bytes);
+      if (message.is_pulled) routes_.send(message.peer, {.what = kind::pulled, .number = message.number});
+      message.eager_data = std::vector<std::byte>();
+      message.source = {};
       messages_.erase(id_of(message.peer, message.number));
       --receiving_;
     }
     message.piece_ended(bytes);
-  }
-
-  void return_credit(incoming& message) {
-    message.eager_data = std::vector<std::byte>();
-    std::size_t& owed = source_of(message.peer).credit_owed;
-    owed += credit_for(message.bytes);
-    if (owed > limits_.credit / 4) routes_.send(message.peer, {.what = kind::credit, .bytes = std::exchange(owed, 0)});
   }
 
   template <class Predicate>
@@ -342,8 +337,8 @@ class receiver {
       }
       message.fail(why);
       message.cleared = message.bytes;
-      candidates_.erase(message.arrival);
-      free_budget(message);
+      buffering_.withdraw(message);
+      buffering_.free_budget(message);
       for (auto* pieces : {&message.awaited, &message.landed}) {
         for (; !pieces->empty(); pieces->pop_front()) free_piece(message, pieces->front());
       }
@@ -356,9 +351,13 @@ class receiver {
     });
   }
 
+  const world_core& world_;
   transport& routes_;
-  budget limits_;
+  std::size_t most_unprobed_;
   extent_allocator pool_;
+  credit_lender credit_;
+  buffering_policy buffering_;
+  piece_copier<incoming::piece> copier_;
   std::vector<source_state> sources_;
   std::list<int> turns_;  // the sources that may have a piece to clear
 
@@ -368,15 +367,7 @@ class receiver {
   unprobed_list unprobed_;
   std::size_t receiving_ = 0;
   std::list<incoming::piece> deliverable_;
-  std::list<incoming::piece> copying_;
-
-  platform::ordered_map<std::uint64_t, std::shared_ptr<incoming>>
-      candidates_;                // by arrival: ready, and neither wanted nor buffered
-  std::size_t buffered_ = 0;      // bytes
-  bool may_buffer_more_ = false;  // the candidates or the budget have changed since the last search
-  std::uint64_t deliveries_ = 0;  // since `last_delivery_` was set
-  steady_clock::time_point last_delivery_;
-  steady_clock::time_point last_search_;
+  bool is_refusing_ = false;
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::queue

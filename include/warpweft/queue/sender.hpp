@@ -1,19 +1,21 @@
 // A queue's outgoing messages: it announces each, and moves the pieces that the receiver has cleared.
 #pragma once
 
-#include <cinttypes>
 #include <cstddef>
 #include <cstdint>
 #include <list>
 #include <memory>
-#include <span>
+#include <optional>
+#include <utility>
 #include <vector>
 
+#include <warpweft/queue/piece_copier.hpp>
 #include <warpweft/queue/transport.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::queue {
 
 struct outgoing : transfer {
+  bool is_announced = false;
   bool is_ready = false;
   std::size_t cleared = 0;  // bytes
   std::size_t started = 0;
@@ -22,19 +24,23 @@ struct outgoing : transfer {
 /// Callers hold the queue's mutex.
 class sender {
  public:
-  explicit sender(transport& routes) : routes_(routes), staging_(routes.staging()) {
-    for (int peer = 0; peer < routes.size(); ++peer) credit_.push_back(routes.credit_from(peer));
+  struct piece {
+    std::shared_ptr<outgoing> of;
+    std::size_t offset;  // in the message
+    extent place;        // in the receiver's pool
+    extent staged;
+  };
+
+  sender(transport& routes, copy_worker& worker) : routes_(routes), staging_(routes.staging()), copier_(worker) {
+    for (int peer = 0; peer < routes.size(); ++peer)
+      peers_.push_back({routes.credit_from(peer), routes.envelopes_from(peer)});
   }
 
   /// Returns null if the memory is already free again. Unless the data `is_ready`, `data_is_ready` must follow.
   std::shared_ptr<outgoing> send(int peer, std::uint64_t tag, memory_ref data, std::size_t bytes, bool is_ready) {
-    header head{.what = kind::eager, .number = ++last_number_, .tag = tag, .bytes = bytes};
-    std::size_t& credit = credit_[static_cast<std::size_t>(peer)];
-    if (is_ready && data.on_host && bytes <= routes_.longest_eager(peer) && credit_for(bytes) <= credit) {
-      credit -= credit_for(bytes);
-      routes_.send(peer, head, {data.data, bytes});
-      return nullptr;
-    }
+    peer_state& to = state_of(peer);
+    const header head{.what = kind::eager, .number = ++last_number_, .tag = tag, .bytes = bytes};
+    if (to.envelopes != 0 && is_ready && try_eager(peer, head, data)) return nullptr;
     auto made = std::make_shared<outgoing>();
     made->is_send = true;
     made->peer = peer;
@@ -44,22 +50,37 @@ class sender {
     made->memory = data;
     made->is_ready = is_ready;
     unstarted_.emplace_hint(unstarted_.end(), head.number, made);
-    head.what = is_ready ? kind::announce_ready : kind::announce;
-    routes_.send(peer, head);
+    to.envelopes != 0 ? announce(*made) : to.unannounced.push_back(made);
     return made;
   }
 
   void data_is_ready(outgoing& message) {
     message.is_ready = true;
-    routes_.send(message.peer, {.what = kind::ready, .number = message.number});
+    if (message.is_announced) routes_.send(message.peer, {.what = kind::ready, .number = message.number});
   }
 
-  /// Takes a `credit` or a `clear_to_send`. False if it makes no sense.
-  bool handle(const header& head) {
-    if (head.what == kind::credit) {
-      credit_[static_cast<std::size_t>(head.source)] += head.bytes;
-      return true;
+  /// Each member hears of it after the last announcement.
+  void close() {
+    is_closed_ = true;
+    for (int peer = 0; peer < routes_.size(); ++peer) {
+      if (state_of(peer).unannounced.empty()) routes_.send(peer, {.what = kind::close});
     }
+  }
+  [[nodiscard]] bool is_closed() const { return is_closed_; }
+
+  void take_credit(const header& head) {
+    peer_state& to = state_of(head.source);
+    to.credit += head.bytes;
+    to.envelopes += head.number;
+    while (to.envelopes != 0 && !to.unannounced.empty()) {
+      announce(*to.unannounced.front());
+      to.unannounced.pop_front();
+      if (is_closed_ && to.unannounced.empty()) routes_.send(head.source, {.what = kind::close});
+    }
+  }
+
+  /// False if it makes no sense.
+  bool take_clearance(const header& head) {
     const auto found = unstarted_.find(head.number);
     if (found == unstarted_.end()) return false;
     outgoing& message = *found->second;
@@ -70,37 +91,52 @@ class sender {
     }
     const bool is_staged =
         routes_.pool_of(head.source).data == nullptr && !(message.memory.on_host && routes_.port().puts_plain_memory());
-    (is_staged ? unstaged_ : cleared_).push_back({found->second, message.cleared, {head.place, head.bytes}, {}});
+    (is_staged ? unstaged_[head.source] : cleared_)
+        .push_back({found->second, message.cleared, {head.place, head.bytes}, {}});
     message.cleared += head.bytes;
     return true;
   }
 
-  /// Starts the puts that need no copy, and adds copies to `jobs`: only one if the CPU makes it, so that the receiver
-  /// can empty a piece while this rank fills the next. `copies_ended` must follow.
-  void start_pieces(std::vector<copy_job>& jobs) {
-    while (!cleared_.empty()) {
+  /// False if it makes no sense.
+  [[gnu::cold]] bool take_refusal(const header& head, const error& why) {
+    outgoing* message = find_uncleared(head);
+    if (message == nullptr) return false;
+    message->fail(why);
+    unstarted_.erase(head.number);
+    return true;
+  }
+
+  /// False if it makes no sense.
+  bool take_pulled(const header& head) {
+    outgoing* message = find_uncleared(head);
+    if (message != nullptr) end_whole(*message);
+    return message != nullptr;
+  }
+
+  /// Starts the copies, and the puts that need none.
+  void start_pieces() {
+    while (!cleared_.empty() && copier_.has_room()) {
       const piece& next = cleared_.front();
-      const memory_ref pool = routes_.pool_of(next.of->peer);
-      if (pool.data != nullptr) {
-        if (start_copy(cleared_, pool + next.place.offset, jobs)) return;
-      } else {
-        start(next);
-        routes_.put(next.of->peer, next.place, next.of->memory.data + next.offset, ++last_cookie_);
-        record_put(std::move(cleared_.front()));
-        cleared_.pop_front();
+      if (const memory_ref pool = routes_.pool_of(next.of->peer); pool.data != nullptr) {
+        start_copy(cleared_, pool + next.place.offset);
+        continue;
       }
+      start(next);
+      routes_.put(next.of->peer, next.place, next.of->memory.data + next.offset, ++last_cookie_);
+      ++unstaged_puts_;
+      record_put(std::move(cleared_.front()));
+      cleared_.pop_front();
     }
-    while (!unstaged_.empty()) {
-      piece& next = unstaged_.front();
-      next.staged = staging_.take(next.place.bytes);
-      if (next.staged.bytes == 0 || start_copy(unstaged_, routes_.pool_of(routes_.rank()) + next.staged.offset, jobs))
-        return;
+    while (!unstaged_.empty() && copier_.has_room() && stage_next()) {
     }
   }
 
-  void copies_ended() {
-    for (; !copying_.empty(); copying_.pop_front()) {
-      piece& done = copying_.front();
+  [[nodiscard]] piece_copier<piece>& copier() { return copier_; }
+  [[nodiscard]] bool has_copies() const { return copier_.is_busy(); }
+
+  /// Returns whether any had ended.
+  bool end_copies() {
+    return copier_.end_copies([this](piece& done, int /*problem*/) {
       outgoing& message = *done.of;
       const bool goes_on = !message.failure && !routes_.has_left(message.peer);
       message.piece_ended(done.place.bytes);
@@ -110,39 +146,87 @@ class sender {
         routes_.put_staged(message.peer, done.place, done.staged.offset, ++last_cookie_);
         record_put(std::move(done));
       } else {
-        staging_.give_back(done.staged);
+        unstage(done);
       }
-    }
+    });
   }
 
   void put_ended(std::uint64_t cookie) {
     const piece done = std::move(putting_.extract(cookie).mapped());
-    done.staged.bytes != 0 ? staging_.give_back(done.staged) : done.of->piece_ended(done.place.bytes);
+    if (done.staged.bytes != 0) return unstage(done);
+    --unstaged_puts_;
+    done.of->piece_ended(done.place.bytes);
   }
 
   /// Whether the proxy may still read any of this queue's sources.
   [[nodiscard]] bool has_puts() const { return !putting_.empty(); }
   /// Whether a send has yet to end.
-  [[nodiscard]] bool is_busy() const { return !unstarted_.empty() || !copying_.empty() || has_puts(); }
+  [[nodiscard]] bool is_busy() const { return !unstarted_.empty() || copier_.is_busy() || unstaged_puts_ != 0; }
 
   /// Fails the sends to `peer`, or to all if that is empty, unless their last pieces have started.
   [[gnu::cold]] void fail(std::optional<int> peer, const error& why) {
     for (auto each = unstarted_.begin(); each != unstarted_.end();) {
-      const bool fails = peer.value_or(each->second->peer) == each->second->peer;
-      if (fails) each->second->fail(why);
+      outgoing& message = *each->second;
+      const bool fails = peer.value_or(message.peer) == message.peer;
+      if (fails) {
+        message.fail(why);
+        state_of(message.peer).unannounced.clear();
+        unstaged_.erase(message.peer);
+      }
       each = fails ? unstarted_.erase(each) : std::next(each);
     }
-    for (std::list<piece>* waiting : {&cleared_, &unstaged_})
-      waiting->remove_if([](const piece& each) { return each.of->failure.has_value(); });
+    cleared_.remove_if([](const piece& each) { return each.of->failure.has_value(); });
+  }
+
+  /// After a cancel, nothing that is under way will arrive either.
+  [[gnu::cold]] void fail_started(const error& why) {
+    copier_.for_each([&](const piece& each) { each.of->fail(why); });
+    for (const auto& [cookie, each] : putting_) each.of->fail(why);
   }
 
  private:
-  struct piece {
-    std::shared_ptr<outgoing> of;
-    std::size_t offset;  // in the message
-    extent place;        // in the receiver's pool
-    extent staged;
+  struct peer_state {
+    std::size_t credit;
+    std::size_t envelopes;
+    std::list<std::shared_ptr<outgoing>> unannounced{};  // empty unless `envelopes` is 0
+    std::size_t staged_bytes = 0;
   };
+
+  peer_state& state_of(int peer) { return peers_[static_cast<std::size_t>(peer)]; }
+
+  bool try_eager(int peer, const header& head, memory_ref data) {
+    peer_state& to = state_of(peer);
+    if (!data.on_host || head.bytes > routes_.longest_eager(peer) || credit_for(head.bytes) > to.credit) return false;
+    to.credit -= credit_for(head.bytes);
+    --to.envelopes;
+    routes_.send(peer, head, {data.data, head.bytes});
+    return true;
+  }
+
+  void announce(outgoing& message) {
+    header head{.what = kind::eager, .number = message.number, .tag = message.tag, .bytes = message.bytes};
+    message.is_announced = true;
+    if (message.is_ready && try_eager(message.peer, head, message.memory)) {
+      return end_whole(message);
+    }
+    if (routes_.shares_memory(message.peer)) offer_for_pull(head, message.memory);
+    head.what = message.is_ready ? kind::announce_ready : kind::announce;
+    --state_of(message.peer).envelopes;
+    routes_.send(message.peer, head);
+  }
+
+  void end_whole(outgoing& message) {
+    ++message.users;
+    message.piece_ended(message.bytes);
+    unstarted_.erase(std::uint64_t{message.number});
+  }
+
+  /// The message that `head` is about, or null if there is none or a piece of it has been cleared.
+  outgoing* find_uncleared(const header& head) const {
+    const auto found = unstarted_.find(head.number);
+    const bool fits = found != unstarted_.end() && found->second->peer == head.source && found->second->cleared == 0;
+    return fits ? found->second.get() : nullptr;
+  }
 
   void start(const piece& next) {
     outgoing& message = *next.of;
@@ -151,13 +235,35 @@ class sender {
     if (message.started == message.bytes) unstarted_.erase(message.number);
   }
 
-  /// Starts the first of `waiting`. Returns whether the CPU makes the copy.
-  bool start_copy(std::list<piece>& waiting, memory_ref to, std::vector<copy_job>& jobs) {
+  /// Starts the first of `waiting`.
+  void start_copy(std::list<piece>& waiting, memory_ref to) {
     const piece& next = waiting.front();
     start(next);
-    jobs.push_back({to, next.of->memory + next.offset, next.place.bytes});
-    copying_.splice(copying_.end(), waiting, waiting.begin());
-    return to.on_host && next.of->memory.on_host;
+    copier_.start(waiting, to, next.of->memory + next.offset, next.place.bytes);
+  }
+
+  /// Starts to copy a piece into the staging memory, for each peer in turn. False if none may.
+  bool stage_next() {
+    auto each = unstaged_.upper_bound(last_staged_);
+    for (std::size_t left = unstaged_.size(); left != 0; --left, ++each) {
+      if (each == unstaged_.end()) each = unstaged_.begin();
+      piece& next = each->second.front();
+      std::size_t& held = state_of(each->first).staged_bytes;
+      if (held != 0 && held + next.place.bytes > staging_.share_for(held)) continue;
+      next.staged = staging_.take(next.place.bytes);
+      if (next.staged.bytes == 0) return false;
+      held += next.staged.bytes;
+      last_staged_ = each->first;
+      start_copy(each->second, routes_.pool_of(routes_.rank()) + next.staged.offset);
+      if (each->second.empty()) unstaged_.erase(each);
+      return true;
+    }
+    return false;
+  }
+
+  void unstage(const piece& done) {
+    staging_.give_back(done.staged);
+    state_of(done.of->peer).staged_bytes -= done.staged.bytes;
   }
 
   void send_landed(const piece& done) {
@@ -171,16 +277,19 @@ class sender {
 
   transport& routes_;
   extent_allocator staging_;
-  std::vector<std::size_t> credit_;  // by peer
+  piece_copier<piece> copier_;
+  std::vector<peer_state> peers_;
+  bool is_closed_ = false;
   std::uint64_t last_number_ = 0;
   std::uint64_t last_cookie_ = 0;
-  platform::ordered_map<std::uint64_t, std::shared_ptr<outgoing>>
-      unstarted_;  // by number: those with a piece that has not started
+  // By number: those with a piece that has not started.
+  platform::ordered_map<std::uint64_t, std::shared_ptr<outgoing>> unstarted_;
 
   std::list<piece> cleared_;
-  std::list<piece> unstaged_;  // cleared too, and bound for the network by way of the staging memory
-  std::list<piece> copying_;
+  platform::ordered_map<int, std::list<piece>> unstaged_;  // by peer: cleared too, and bound for the staging memory
+  int last_staged_ = 0;
   platform::ordered_map<std::uint64_t, piece> putting_;  // by cookie
+  std::size_t unstaged_puts_ = 0;                        // those of them that read a caller's memory
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::queue

@@ -1,5 +1,7 @@
-// A send or a receive as its request sees it, and the copies that move its data.
+// A send or a receive as its request sees it.
 #pragma once
+
+#include <sys/types.h>
 
 #include <atomic>
 #include <cstddef>
@@ -15,19 +17,14 @@ namespace warpweft::inline WARPWEFT_ABI::detail::queue {
 struct memory_ref {
   std::byte* data = nullptr;
   bool on_host = true;
+  pid_t process = 0;  // not 0 if only the kernel reads it, as host memory of that process
 
   static memory_ref of(const platform::device& on, std::byte* data, std::size_t bytes) {
     std::byte* host = platform::host_address(on, data, bytes);
     return {host != nullptr ? host : data, host != nullptr};
   }
 
-  memory_ref operator+(std::size_t offset) const { return {data + offset, on_host}; }
-};
-
-struct copy_job {
-  memory_ref to;
-  memory_ref from;
-  std::size_t bytes;
+  memory_ref operator+(std::size_t offset) const { return {data + offset, on_host, process}; }
 };
 
 /// The queue's mutex guards it until it has ended, and then it never changes.

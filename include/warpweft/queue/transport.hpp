@@ -15,6 +15,7 @@
 #include <warpweft/host/window.hpp>
 #include <warpweft/proxy/host_port.hpp>
 #include <warpweft/queue/pool.hpp>
+#include <warpweft/queue/pull.hpp>
 #include <warpweft/queue/shared_ring.hpp>
 #include <warpweft/queue/transfer.hpp>
 
@@ -36,7 +37,8 @@ class transport final : proxy::port_listener {
                           const rank_group& windows, const budget& limits, std::function<void()> world_ends)
       : port_(core->port()),
         world_ends_(std::move(world_ends)),
-        ring_window_(allocate(core, windows, all.call(), sizeof(shared_ring), placement::host)),
+        rings_(count_on_host(*core, all, all.size())),
+        inbox_window_(allocate(core, windows, all.call(), shared_inbox::bytes_for(rings_), placement::host)),
         pool_window_(allocate(core, windows, all.call(), limits.pool + longest_piece, placement::automatic)),
         staging_{limits.pool, longest_piece},
         routes_(all.size()) {
@@ -46,37 +48,66 @@ class transport final : proxy::port_listener {
       if (to.world_rank == core->rank()) rank_ = static_cast<int>(member);
       if (std::byte* pool = pool_window_.direct(to.world_rank)) to.pool = memory_ref::of(core->device(), pool, 1);
       // A message by the ring could overtake a put by the network.
-      if (std::byte* ring = ring_window_.direct(to.world_rank); ring != nullptr && to.pool.data != nullptr)
-        to.ring = reinterpret_cast<shared_ring*>(memory_ref::of(core->device(), ring, 1).data);
-      uses_network_ = uses_network_ || to.ring == nullptr;
+      if (std::byte* inbox = inbox_window_.direct(to.world_rank); inbox != nullptr && to.pool.data != nullptr)
+        to.inbox = reinterpret_cast<shared_inbox*>(memory_ref::of(core->device(), inbox, 1).data);
+      uses_network_ = uses_network_ || to.inbox == nullptr;
     }
-    own_ring_ = route_to(rank_).ring;
+    own_inbox_ = route_to(rank_).inbox;
+    own_ring_index_ = count_on_host(*core, all, static_cast<std::size_t>(rank_));
     listening_ = {&port_, {port_.listen(*this)}};
-    const std::vector<terms> offered = all.gather(terms{listener(), limits.credit, limits.pool});
-    for (std::size_t member = 0; member < all.size(); ++member) routes_[member].theirs = offered[member];
+    const std::vector<terms> offered =
+        all.gather(terms{listener(), limits.credit, limits.envelopes, limits.pool, source_process::mine()});
+    for (std::size_t member = 0; member < all.size(); ++member) {
+      route& to = routes_[member];
+      to.theirs = offered[member];
+      if (to.inbox == nullptr || !to.theirs.process.is_readable()) to.theirs.process.pid = 0;
+    }
   }
 
   /// Waits for a `world_ends` that is running.
   void stop_listening() { listening_.reset(); }
 
+  /// Gives up the windows. Nothing may then be sent or received, and `own_thread` has gone too.
+  [[gnu::cold]] void release_memory() {
+    {
+      const std::scoped_lock lock(arriving_);
+      own_inbox_ = nullptr;
+    }
+    inbox_window_ = {};
+    pool_window_ = {};
+  }
+
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return static_cast<int>(routes_.size()); }
   [[nodiscard]] bool uses_network() const { return uses_network_; }
   [[nodiscard]] proxy::host_port& port() const { return port_; }
-  [[nodiscard]] sleep_word& own_thread() const { return own_ring_->consumer(); }
+  [[nodiscard]] sleep_word& own_thread() const { return own_inbox_->consumer; }
 
   /// Its `data` is null if this rank has not mapped that pool.
   [[nodiscard]] memory_ref pool_of(int peer) const { return route_to(peer).pool; }
   [[nodiscard]] std::size_t pool_bytes_of(int peer) const { return route_to(peer).theirs.pool_bytes; }
   [[nodiscard]] std::size_t credit_from(int peer) const { return route_to(peer).theirs.credit; }
+  [[nodiscard]] std::size_t envelopes_from(int peer) const { return route_to(peer).theirs.envelopes; }
   /// It lies after this rank's pool, and holds data on its way to the network.
   [[nodiscard]] extent staging() const { return staging_; }
 
   [[nodiscard]] std::size_t longest_eager(int peer) const {
-    return route_to(peer).ring != nullptr ? shared_ring::longest_data : port_.longest_message() - sizeof(header);
+    return route_to(peer).inbox != nullptr ? shared_ring::longest_data : port_.longest_message() - sizeof(header);
   }
 
-  [[nodiscard]] bool has_left(int peer) const { return route_to(peer).has_left; }
+  [[nodiscard]] bool shares_memory(int peer) const { return route_to(peer).inbox != nullptr; }
+  [[nodiscard]] const source_process& process_of(int peer) const { return route_to(peer).theirs.process; }
+
+  /// It comes before any send fails. Its caller may then change the data, so a member asks `has_withdrawn` after
+  /// each pull, as the reader of a seqlock does.
+  void withdraw_sources() const { own_inbox_->has_withdrawn = true; }
+  [[nodiscard]] bool has_withdrawn(int peer) const {
+    std::atomic_thread_fence(std::memory_order_acquire);  // keeps the pull's loads before this one
+    return route_to(peer).inbox->has_withdrawn;
+  }
+
+  /// Whether the peer takes no more messages.
+  [[nodiscard]] bool has_left(int peer) const { return is_cancelled_ || route_to(peer).has_left; }
   void record_leave(int peer) {
     route_to(peer).has_left = true;
     backlog_.erase(peer);
@@ -85,18 +116,40 @@ class transport final : proxy::port_listener {
   /// It copies `data`, and never waits. A member that has left gets nothing.
   void send(int peer, header head, std::span<const std::byte> data = {}) {
     route& to = route_to(peer);
-    if (to.has_left) return;
+    if (has_left(peer)) return;
     head.source = rank_;
-    if (to.ring == nullptr) {
-      port_.send(to.world_rank, to.theirs.listener, serialize(head, data));
+    ++messages_sent_;
+    if (to.inbox == nullptr) {
+      port_.send({to.world_rank, to.theirs.listener, listener()}, serialize(head, data));
       needs_flush_ = true;
-    } else if (backlog_.contains(peer) || !to.ring->push(head, data, to.known_head)) {
+    } else if (backlog_.contains(peer) || !push(to, head, data)) {
       backlog_[peer].emplace_back(serialize(head, data));
     }
   }
 
-  void send_to_all(kind what) {
-    for (int step = 1; step <= size(); ++step) send((rank_ + step) % size(), {.what = what});
+  [[nodiscard]] std::uint64_t messages_sent() const { return messages_sent_; }
+  [[nodiscard]] bool is_cancelled() const { return is_cancelled_; }
+
+  /// Drops the messages and puts that have not started, and all later ones.
+  [[gnu::cold]] void record_cancel() {
+    if (std::exchange(is_cancelled_, true)) return;
+    backlog_.clear();
+    if (uses_network_) port_.discard(listener());
+    needs_flush_ = uses_network_;
+  }
+
+  /// It follows `record_cancel`, and waits behind no other message.
+  [[gnu::cold]] void send_cancel() {
+    for (const route& to : routes_) {
+      if (to.has_left) continue;
+      if (to.inbox == nullptr) {
+        port_.send({to.world_rank, to.theirs.listener, listener(), true},
+                   serialize({.what = kind::cancel, .source = rank_}, {}));
+      } else {
+        to.inbox->cancelled_by = rank_ + 1;
+        to.inbox->consumer.wake();
+      }
+    }
   }
 
   /// Puts from any host memory, if the port can. Later messages to that peer arrive after the data.
@@ -120,14 +173,13 @@ class transport final : proxy::port_listener {
     for (auto each = backlog_.begin(); each != backlog_.end();) {
       route& to = route_to(each->first);
       std::list<control_message>& waiting = each->second;
-      for (; !waiting.empty() && to.ring->push(waiting.front().head, waiting.front().data, to.known_head); sent = true)
-        waiting.pop_front();
+      for (; !waiting.empty() && push(to, waiting.front().head, waiting.front().data); sent = true) waiting.pop_front();
       each = waiting.empty() ? backlog_.erase(each) : std::next(each);
     }
     return sent;
   }
 
-  /// Replaces `into`. It takes a bounded number from the ring, so that a fast sender cannot keep the caller here.
+  /// Replaces `into`. It takes a bounded number from each ring, so that a fast sender cannot keep the caller here.
   void receive(arrivals& into) {
     into.messages.clear();
     into.ended_puts.clear();
@@ -135,18 +187,18 @@ class transport final : proxy::port_listener {
       const std::scoped_lock lock(arriving_);
       std::swap(into, from_network_);
     }
-    for (int count = 0; count < 32; ++count) {
-      std::optional<control_message> next = own_ring_->pop();
-      if (!next) break;
-      into.messages.push_back(std::move(*next));
-    }
+    if (const int by = own_inbox_->cancelled_by; by != 0 && !is_cancelled_)
+      into.messages.emplace_back(serialize({.what = kind::cancel, .source = by - 1}, {}));
+    for (std::size_t index = 0; index < rings_; ++index) own_inbox_->ring(index).pop(into.messages, 32);
   }
 
  private:
   struct terms {
     std::uint64_t listener;
     std::uint64_t credit;
+    std::uint64_t envelopes;
     std::uint64_t pool_bytes;
+    source_process process;
   };
 
   struct route {
@@ -154,7 +206,7 @@ class transport final : proxy::port_listener {
     bool has_left = false;
     terms theirs{};
     memory_ref pool;
-    shared_ring* ring = nullptr;
+    shared_inbox* inbox = nullptr;
     std::uint64_t known_head = 0;
   };
 
@@ -165,9 +217,27 @@ class transport final : proxy::port_listener {
 
   static window<std::byte> allocate(const std::shared_ptr<world_core>& core, const rank_group& group, const char* call,
                                     std::size_t bytes, placement where) {
-    return make_owner<window<std::byte>>(
-        core, group, call,
-        {.origin = window_origin::allocated, .count = bytes, .element_bytes = 1, .options = {where}, .for_team = true});
+    return make_owner<window<std::byte>>(core, group, call,
+                                         {.origin = window_origin::allocated,
+                                          .count = bytes,
+                                          .element_bytes = 1,
+                                          .options = {where},
+                                          .for_team = true,
+                                          .host_only = true});
+  }
+
+  /// How many of the first `members` are on this rank's host.
+  static std::size_t count_on_host(const world_core& core, const host_collective& all, std::size_t members) {
+    std::size_t count = 0;
+    for (std::size_t member = 0; member < members; ++member)
+      count += core.host_of(all.world_rank(member)) == core.host_of(core.rank()) ? 1U : 0U;
+    return count;
+  }
+
+  bool push(route& to, const header& head, std::span<const std::byte> data) const {
+    if (!to.inbox->ring(own_ring_index_).push(head, data, to.known_head)) return false;
+    to.inbox->consumer.wake();
+    return true;
   }
 
   route& route_to(int peer) { return routes_[static_cast<std::size_t>(peer)]; }
@@ -183,12 +253,14 @@ class transport final : proxy::port_listener {
 
   void message_arrived(std::span<const std::byte> message) override {
     const std::scoped_lock lock(arriving_);
+    if (own_inbox_ == nullptr) return;
     from_network_.messages.emplace_back(message);
     own_thread().wake();
   }
 
   void put_ended(std::uint64_t cookie) override {
     const std::scoped_lock lock(arriving_);
+    if (own_inbox_ == nullptr) return;
     from_network_.ended_puts.push_back(cookie);
     own_thread().wake();
   }
@@ -197,15 +269,19 @@ class transport final : proxy::port_listener {
 
   proxy::host_port& port_;
   std::function<void()> world_ends_;
-  window<std::byte> ring_window_;
+  std::size_t rings_;  // in the inbox of each member on this host
+  window<std::byte> inbox_window_;
   window<std::byte> pool_window_;
   extent staging_;
   std::vector<route> routes_;
   int rank_ = 0;
   bool uses_network_ = false;
-  shared_ring* own_ring_ = nullptr;
+  bool is_cancelled_ = false;
+  shared_inbox* own_inbox_ = nullptr;
+  std::size_t own_ring_index_ = 0;
   platform::ordered_map<int, std::list<control_message>> backlog_;  // by peer
   bool needs_flush_ = false;
+  std::uint64_t messages_sent_ = 0;
 
   std::mutex arriving_;  // the proxy takes it, and never the queue's
   arrivals from_network_;

@@ -23,6 +23,7 @@ struct arena {
   std::shared_ptr<platform::segment> memory;
   proxy::registration regions;              // empty if NICs cannot reach it
   std::map<std::size_t, std::size_t> gaps;  // the free ranges, by offset and length; they are kept zeroed
+  bool is_kept = false;                     // even once it is empty
 };
 
 struct block {
@@ -45,6 +46,7 @@ class heap {
   [[gnu::cold]] heap(const platform::device& on, heap_kind kind, std::size_t first_bytes, proxy::rail_set* nics)
       : device_(on), kind_(kind), nics_(nics) {
     add_arena(first_bytes);
+    arenas_[0]->is_kept = true;
   }
   heap(const heap&) = delete;
   heap& operator=(const heap&) = delete;
@@ -73,7 +75,7 @@ class heap {
     return cut(*arenas_.back(), bytes);
   }
 
-  /// Frees a block, which nothing may touch any more. An arena that becomes empty is freed too, unless it is the first.
+  /// Frees a block, which nothing may touch any more. An arena that becomes empty is freed too, unless it `is_kept`.
   [[gnu::cold]] static void give_back(block& used) {
     if (used.home != nullptr) used.home->owner->free_block(std::exchange(used, {}));
   }
@@ -122,7 +124,7 @@ class heap {
       gap->second += next->second;
       next = home.gaps.erase(next);
     }
-    if (gap->second < home.memory->size() || &home == &first()) {
+    if (gap->second < home.memory->size() || home.is_kept) {
       platform::zero(device_, *home.memory, used.offset, used.bytes);
       return;
     }

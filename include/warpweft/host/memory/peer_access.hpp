@@ -79,6 +79,12 @@ class peer_access {
     return nullptr;
   }
 
+  /// Null unless `map` has mapped that segment, and the mapping is still in use.
+  [[nodiscard]] std::shared_ptr<platform::segment> find(std::uint64_t process, std::uint64_t serial) const {
+    const auto found = mapped_.find({process, serial});
+    return found == mapped_.end() ? nullptr : found->second.lock();
+  }
+
   /// The last reason why the peer's memory could not be mapped, in parentheses after a space, or nothing.
   [[nodiscard]] std::string refusal(int peer) const {
     const auto found = refusals_.find(peer);

@@ -2,7 +2,7 @@
 //
 // A rank has finished with a window after four steps: its earlier kernels end, its views expire, the kernels that could
 // still use those views end too, and its operations complete. A `dropped` message then goes up a binary tree of the
-// window's ranks, and the root sends `free` down it.
+// window's ranks, and the root sends `free` down it. A `host_only` window needs only the last of the four steps.
 #pragma once
 
 #include <algorithm>
@@ -35,6 +35,24 @@ class reclaimer {
     dropped_.push_back(&window);
   }
 
+  /// The same for a `host_only` window. `is_complete` says whether this rank's operations on it are.
+  void drop_host_only(window_record& window, std::function<bool()> is_complete) {
+    const std::scoped_lock lock(windows_.mutex);
+    completing_.emplace_back(&window, std::move(is_complete));
+  }
+
+  /// Like `collect`, for the `host_only` windows. Any thread may run it, and it waits for nothing.
+  [[gnu::cold]] bool collect_host_only() {
+    const std::scoped_lock lock(windows_.mutex);
+    std::erase_if(completing_, [&](const auto& each) {
+      if (!each.second()) return false;
+      report_finished(*each.first);
+      return true;
+    });
+    free_windows(true);
+    return !completing_.empty();
+  }
+
   /// Advances the dropped windows, and frees those that all ranks have finished with. Because it frees memory, on a GPU
   /// only the application's own calls run it. Returns whether any window is still waiting on this rank.
   [[gnu::cold]] bool collect(bool may_wait_for_network) {
@@ -44,22 +62,11 @@ class reclaimer {
         std::partition(dropped_.begin(), dropped_.end(), [&](window_record* each) { return !advance(*each); });
     if (done != dropped_.end() && quiet_(may_wait_for_network)) {
       const std::scoped_lock lock(windows_.mutex);
-      for (auto each = done; each != dropped_.end(); ++each) {
-        group_windows& group = windows_.groups[(*each)->name.group];
-        group.dropped_hash += std::hash<std::string>{}(std::to_string((*each)->name.serial));
-        ++group.unfreed;
-        count(window_name{(*each)->name});
-      }
+      for (auto each = done; each != dropped_.end(); ++each) report_finished(**each);
       dropped_.erase(done, dropped_.end());
     }
     const std::scoped_lock lock(windows_.mutex);
-    for (const window_name& name : std::exchange(freeable_, {})) {
-      window_record* window = windows_.find(name);
-      if (window == nullptr) continue;
-      --windows_.groups[name.group].unfreed;
-      windows_.builder.disconnect(*window);
-      windows_.erase(*window);
-    }
+    free_windows(false);
     return !dropped_.empty();
   }
 
@@ -86,6 +93,28 @@ class reclaimer {
       window.last_users.emplace(windows_.builder.device());
     }
     return window.expired && window.last_users->ended();
+  }
+
+  void report_finished(const window_record& window) {
+    group_windows& group = windows_.groups[window.name.group];
+    group.dropped_hash += std::hash<std::string>{}(std::to_string(window.name.serial));
+    ++group.unfreed;
+    count(window_name{window.name});
+  }
+
+  /// Frees those of one kind that all ranks have finished with.
+  void free_windows(bool host_only) {
+    for (const window_name& name : std::exchange(freeable_, {})) {
+      window_record* window = windows_.find(name);
+      if (window == nullptr) continue;
+      if (window->request.host_only != host_only) {
+        freeable_.push_back(name);
+        continue;
+      }
+      --windows_.groups[name.group].unfreed;
+      windows_.builder.disconnect(*window);
+      windows_.erase(*window);
+    }
   }
 
   [[nodiscard]] tree_position position_in_tree(const window_name& name) const {
@@ -125,6 +154,7 @@ class reclaimer {
   // Under the registry's mutex.
   platform::ordered_map<window_name, std::size_t> counts_;
   std::vector<window_name> freeable_;
+  std::vector<std::pair<window_record*, std::function<bool()>>> completing_;  // `host_only`, and dropped
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <set>
 #include <span>
 #include <utility>
 #include <vector>
@@ -93,6 +94,7 @@ class window_builder {
                                            all_do_atomics);
     const std::size_t flag_bytes = signals ? sizeof(std::uint64_t) : 0;  // for `signal_handle::uses_proxy`
     window.part = pools_.at(window.where).allocate(window.bytes() + flag_bytes);
+    if (wanted.host_only) window.part.home->is_kept = true;
     window.memory = window.part.home->memory;
     window.offset = window.part.offset;
     if (signals) {
@@ -226,14 +228,19 @@ class window_builder {
     tables_.give_back(window.table);
     tables_.give_back(window.listed_table);
     window.route = {};
-    platform::retire(device_, std::make_shared<decltype(window.mappings)>(std::exchange(window.mappings, {})));
+    auto mappings = std::exchange(window.mappings, {});
+    if (window.request.host_only) {
+      kept_mappings_.insert(mappings.begin(), mappings.end());
+    } else {
+      platform::retire(device_, std::make_shared<decltype(mappings)>(std::move(mappings)));
+    }
     peer_access_.forget_unmapped();
   }
 
   /// Frees its memory and its number, once no peer can touch it.
   [[gnu::cold]] void free_memory(window_record& window) {
     for (const int peer : std::exchange(window.mapped_by, {})) mappers_.remove_window(peer);
-    platform::retire(device_, std::move(window.memory));
+    if (!window.request.host_only) platform::retire(device_, std::move(window.memory));
     heap::give_back(window.part);
     heap::give_back(window.proxied);
     heap::give_back(window.cursors);
@@ -350,6 +357,7 @@ class window_builder {
   reach_policy policy_;
   peer_tables tables_;
   peer_access peer_access_;
+  std::set<std::shared_ptr<platform::segment>> kept_mappings_;  // see `window_request::host_only`
   process_id process_ = process_id::mine();
   mappers mappers_;
   block staging_;

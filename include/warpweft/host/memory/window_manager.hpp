@@ -51,6 +51,12 @@ class window_manager {
 
   [[nodiscard]] const window_builder& builder() const { return builder_; }
 
+  /// See `world_core::find_mapping`.
+  [[nodiscard]] std::shared_ptr<platform::segment> find_mapping(std::uint64_t process, std::uint64_t serial) const {
+    const std::unique_lock lock(registry_.mutex, std::try_to_lock);
+    return lock ? builder_.peers().find(process, serial) : nullptr;
+  }
+
   /// See `world_core::lock_group`.
   [[nodiscard]] std::shared_ptr<void> lock_group(const host_collective& group) {
     std::shared_ptr<void> held = store_.lock_group(group);
@@ -93,6 +99,10 @@ class window_manager {
       if (window.request.origin == window_origin::attached && (!closed_.load() || stays_reachable_))
         revoke_attached(window);
       if (closed_.load() || control_.first_failure()) return;  // its memory stays readable until the world is destroyed
+      if (window.request.host_only) {
+        reclaimer_.drop_host_only(window, proxy_.start_host_quiet());
+        return messages_.wake();
+      }
       reclaimer_.drop(window);
       if (reclaimer_.collect(false)) messages_.wake();
     } catch (const std::exception& failure) {
@@ -133,7 +143,9 @@ class window_manager {
   bool receive(const std::vector<window_message>& arrived) {
     for (const window_message& message : arrived) reclaimer_.receive(message);
     const bool unanswered = revocation_.receive(arrived);
-    return (platform::lanes_are_threads && !control_.first_failure() && reclaimer_.collect(true)) || unanswered;
+    if (control_.first_failure()) return unanswered;
+    const bool incomplete = !closed_.load() && reclaimer_.collect_host_only();
+    return (platform::lanes_are_threads && reclaimer_.collect(true)) || incomplete || unanswered;
   }
 
   /// Always false once the world has ended or failed.

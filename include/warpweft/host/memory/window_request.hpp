@@ -28,6 +28,9 @@ struct window_request {
   number_kind kind = number_kind::opaque;
   type_name type{};
   call_site site = call_site::nowhere();
+  /// Only host threads and the host's channel use it, so making and freeing it wait for no kernel. The driver's calls
+  /// that free or unmap memory would, so its arena and the mappings of its peers' arenas last as long as the world.
+  bool host_only = false;
 };
 
 /// Identifies a window, and is the same on all of its ranks.

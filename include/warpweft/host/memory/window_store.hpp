@@ -57,7 +57,7 @@ class window_store {
     const auto holds_for_all = [&](auto test) { return std::ranges::all_of(signatures, test); };
     const bool all_do_atomics = holds_for_all([](const window_signature& each) { return each.reaches_all != 0; });
     if (holds_for_all([&](const window_signature& each) { return each.dropped_hash == mine.dropped_hash; }))
-      await_freeing(group);
+      await_freeing(group, request);
 
     auto made = std::make_unique<window_record>();
     window_record& window = *made;
@@ -134,7 +134,7 @@ class window_store {
 
  private:
   window_signature signature_of(const host_collective& group, const window_request& request) {
-    reclaimer_.collect(true);
+    request.host_only ? reclaimer_.collect_host_only() : reclaimer_.collect(true);
     const std::scoped_lock lock(mutex_);
     return {.element_bytes = request.element_bytes,
             .dropped_hash = windows_.groups[group.id()].dropped_hash,
@@ -148,7 +148,7 @@ class window_store {
 
   /// Called when all members have dropped the same windows, so the `free` messages are on their way. It waits for them,
   /// because the new window may need the memory.
-  void await_freeing(const host_collective& group) {
+  void await_freeing(const host_collective& group, const window_request& request) {
     const steady_clock::time_point deadline = deadline_after(std::chrono::seconds(10));
     const auto any_left = [&] {
       const std::scoped_lock lock(mutex_);
@@ -156,7 +156,7 @@ class window_store {
     };
     while (any_left() && !control_.first_failure() && steady_clock::now() < deadline) {
       std::this_thread::sleep_for(std::chrono::microseconds(50));
-      reclaimer_.collect(false);
+      request.host_only ? reclaimer_.collect_host_only() : reclaimer_.collect(false);
     }
   }
 

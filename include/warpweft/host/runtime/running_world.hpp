@@ -103,6 +103,10 @@ class running_world final : public world_core {
   [[nodiscard]] proxy::rail_set& rails() const { return proxy_->rails(); }
   [[nodiscard]] const proxy::service& proxy_service() const { return *proxy_; }
   [[nodiscard]] bool hosts_share_memory(int peer) const override { return windows_->builder().peers().near(peer); }
+  [[nodiscard]] std::shared_ptr<platform::segment> find_mapping(std::uint64_t process,
+                                                                std::uint64_t serial) const override {
+    return windows_->find_mapping(process, serial);
+  }
   [[nodiscard]] std::vector<int> lost_ranks() const override { return shrinker_.lost_ranks(); }
 
   std::vector<std::byte> all_gather(const rank_group& group, const char* call,

@@ -36,7 +36,7 @@ namespace warpweft::inline WARPWEFT_ABI::detail {
 /// was never delivered, prints the failure and makes the process exit with a failing status.
 [[gnu::cold]] inline void report_unhandled_failure(proxy::service& proxy, const job& control) {
   const std::optional<job_failure> failure = control.first_failure();
-  if (!failure || (!proxy.kernels_failed() && proxy.is_quiet())) return;
+  if (!failure || (!proxy.kernels_failed() && proxy.is_quiet() && proxy.start_host_quiet()())) return;
   (void)std::fprintf(stderr,
                      "warpweft error [rank %d]: the world ended with a failure that no call has thrown, so this "
                      "process will exit with a failing status: %s\n",

@@ -42,6 +42,9 @@ class world_core : public platform::failure_source, public control_plane {
   [[nodiscard]] virtual world_view view() const = 0;
   /// Whether this rank and that one have mapped each other's memory.
   [[nodiscard]] virtual bool hosts_share_memory(int rank) const = 0;
+  /// This rank's mapping of a peer's segment. It does not wait, so it is also null while a window is being made.
+  [[nodiscard]] virtual std::shared_ptr<platform::segment> find_mapping(std::uint64_t process,
+                                                                        std::uint64_t serial) const = 0;
   [[nodiscard]] virtual std::vector<int> lost_ranks() const = 0;
   [[nodiscard]] virtual statistics count_traffic() const = 0;
   [[nodiscard]] virtual proxy::counters count_messages() const = 0;

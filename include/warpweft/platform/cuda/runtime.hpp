@@ -148,6 +148,11 @@ inline code locate(const void* data, void*& device_data, void*& host, int& index
   return success;
 }
 
+inline bool is_managed(const void* data) {
+  cudaPointerAttributes facts{};
+  return cudaPointerGetAttributes(&facts, data) == success && facts.type == cudaMemoryTypeManaged;
+}
+
 /// The allocation around a device pointer.
 inline bool find_allocation(void*& base, std::size_t& bytes, void* data) {
   const auto find = driver_function<void**, std::size_t*, void*>("cuMemGetAddressRange");

@@ -165,6 +165,11 @@ inline code locate(const void* data, void*& device_data, void*& host, int& index
   return success;
 }
 
+inline bool is_managed(const void* data) {
+  hipPointerAttribute_t facts{};
+  return hipPointerGetAttributes(&facts, data) == success && facts.isManaged != 0;
+}
+
 /// The allocation around a device pointer.
 inline bool find_allocation(void*& base, std::size_t& bytes, void* data) {
   if (hipMemGetAddressRange(&base, &bytes, data) == success) return true;
