@@ -13,7 +13,7 @@ import compare
 
 PROGRAMS = {"warpweft": "queue-bench", "mpi": "peer-mpi_queue"}
 ROUTES = {"direct": "Same host", "network": "TCP"}
-SOURCES = {"queue": "", "from-window": ", from a window"}
+SOURCES = {"queue": "", "in-window": ", from a window"}
 PATTERNS = {"put_async": "stream", "put_signal": "one way"}
 
 Samples = dict[tuple[str, str, int, str], list[float]]  # microseconds, by route, work, bytes and contender

@@ -85,8 +85,8 @@ std::vector<std::string> read_contenders(std::string_view text) {
   std::vector<std::string> names = read_list("only", text);
   for (const std::string& name : names) {
     if (name != "warpweft" && name != "in-kernel" && name != "in-window" && name != "libfabric" && name != "copy" &&
-        name != "to-tensor" && name != "tensors") {
-      refuse("only", name, "warpweft, in-kernel, in-window, libfabric, copy, to-tensor or tensors");
+        name != "to-tensor" && name != "tensors" && name != "queue") {
+      refuse("only", name, "warpweft, in-kernel, in-window, libfabric, copy, to-tensor, tensors or queue");
     }
   }
   return names;

@@ -32,7 +32,7 @@ class queued final : public contender {
         input_(source == sends_from::buffer ? plain_.data() : window_.data()),
         output_(load.bytes) {}
 
-  [[nodiscard]] std::string name() const override { return window_.size() == 0 ? "queue" : "from-window"; }
+  [[nodiscard]] std::string name() const override { return window_.size() == 0 ? "queue" : "in-window"; }
 
   void load(std::span<const std::byte> input, std::span<const std::byte> output) override {
     on_.upload(input_, input);

@@ -137,6 +137,7 @@ class segment : public std::enable_shared_from_this<segment> {
   [[nodiscard]] bool atomics() const { return facts_.atomics; }
   /// Whether a running kernel is sure to see peers' writes.
   [[nodiscard]] bool coherent() const { return facts_.coherent; }
+  [[nodiscard]] std::uint64_t serial() const { return serial_; }
   [[nodiscard]] const description& facts() const { return facts_; }
 
   [[nodiscard]] segment_handle handle() const {

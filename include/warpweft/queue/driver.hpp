@@ -179,8 +179,10 @@ class driver {
     if (is_done()) return true;
     const steady_clock::time_point deadline = deadline_after(timeout);
     steady_clock::time_point now = steady_clock::now();
+    // A long wait polls at first even on an idle queue, since the proxy's thread may be standing by for a kernel.
+    const steady_clock::time_point spins_until = timeout >= 100 * caller_spin ? now + caller_spin : now;
     for (unsigned failed_steps = 0;;) {
-      const bool is_active = idle_for(now) < caller_spin;
+      const bool is_active = now < spins_until || idle_for(now) < caller_spin;
       const bool worked = try_step(is_active) == step_result::worked;
       now = steady_clock::now();
       if (is_active || worked) last_step_by_caller_.store(now, std::memory_order_relaxed);
@@ -192,7 +194,7 @@ class driver {
       } else if (!is_active) {
         sleep(seen, std::min(deadline, now + between_checks));
         now = steady_clock::now();
-      } else if (++failed_steps > 8) {
+      } else if (++failed_steps > 32) {
         platform::cpu::this_threads_yield_policy.yield();
       }
     }

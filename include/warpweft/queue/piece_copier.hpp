@@ -33,7 +33,7 @@ class host_copies {
 
   void add(const job& next) {
     jobs_.push_back(next);
-    bytes_ += next.bytes;
+    bytes_ += next.from.process == 0 ? next.bytes : next.bytes / 8;  // no peer works on those, and calls are dear
   }
 
   void clear() {

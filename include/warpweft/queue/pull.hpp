@@ -40,7 +40,7 @@ inline void offer_for_pull(header& head, memory_ref data) {
   if (data.on_host) head.address = reinterpret_cast<std::uintptr_t>(data.data);
   const std::shared_ptr<platform::segment> around = platform::segment::find_around(data.data);
   if (!around || around->facts().handle.method == platform::export_method::none) return;
-  head.segment = around->handle().serial;
+  head.segment = around->serial();
   head.place = platform::segment::distance(around->device_data(), data.data);
 }
 

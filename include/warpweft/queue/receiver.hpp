@@ -206,17 +206,12 @@ class receiver {
     return pool.on_host ? pacing{2 << 20, 256 << 10} : pacing{4 * longest_piece, longest_piece};
   }
 
-  /// The length, or 0 if its source has enough `in_flight`. A message that is alone gets shorter pieces, so that its
-  /// two ends work at the same time.
+  /// The length, or 0 if its source has enough `in_flight`.
   [[nodiscard]] std::size_t next_piece_of(const incoming& message, std::size_t in_flight) const {
     const pacing best = pacing_for(message.peer);
-    if (message.is_pulled)
-      return in_flight < best.window ? std::min(message.bytes - message.cleared, best.window / 2) : 0;
-    const std::size_t window = std::min(best.window, pool_.share_for(in_flight));
-    const std::size_t alone = std::max<std::size_t>(padded(message.bytes / 8), 256 << 10);
-    const std::size_t bytes =
-        std::min({message.bytes - message.cleared, best.piece, messages_.size() == 1 ? alone : best.piece,
-                  std::max<std::size_t>(window / 2048, 1) * 1024});
+    const std::size_t window = message.is_pulled ? best.window : std::min(best.window, pool_.share_for(in_flight));
+    const std::size_t half = std::max<std::size_t>(window / 2048, 1) * 1024;
+    const std::size_t bytes = std::min({message.bytes - message.cleared, half, message.is_pulled ? half : best.piece});
     return in_flight == 0 || in_flight + bytes <= window ? bytes : 0;
   }
 
