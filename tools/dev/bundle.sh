@@ -144,6 +144,7 @@ for part in "${parts[@]}"; do
     comparison) pack_comparison ;;
     suites)
       pack_programs bin "$tree" collectives conformance lanes_test hello relay warpweft-run warpweft-bench
+      pack_programs bin "$tree" queue_test queue-bench
       pack_libfabric "$trees/$tree/bin/hello"
       ;;
     cpu-peer)

@@ -34,6 +34,8 @@ step collectives-lazy suites 20 "Collectives, with CUDA_MODULE_LOADING unset"
 step conformance-lazy suites 20 "Conformance, with CUDA_MODULE_LOADING unset"
 step conformance-tcp suites 30 "Conformance over TCP"
 step collectives-tcp suites 30 "Collectives over TCP"
+step queue suites 15 "The message queue, with ranks as threads"
+step queue-tcp suites 15 "The message queue over TCP"
 step relay suites 10 "An example under the launcher, with CUDA_MODULE_LOADING unset"
 step relay-tcp suites 10 "The same over TCP"
 step collectives-processes suites 30 "Collectives, with ranks as processes"
@@ -44,6 +46,7 @@ step collectives-cpu-peer cpu-peer 20 "Collectives, with a GPU rank beside a CPU
 step conformance-cpu-peer cpu-peer 20 "Conformance, with a GPU rank beside a CPU rank"
 step collectives-processes-tcp suites 30 "Collectives, with ranks as processes over TCP"
 step conformance-processes-tcp suites 30 "Conformance, with ranks as processes over TCP"
+step queue-processes suites 30 "The message queue, with ranks as processes"
 for tool in memcheck synccheck racecheck; do
   step "$tool" suites 15 "The first example under compute-sanitizer"
   step "$tool-tcp" suites 15 "The same over TCP"
@@ -52,6 +55,7 @@ step put-issue suites 15 "The time to issue a put_value, on both routes (the aim
 step put-copy suites 15 "A direct put beside a device-to-device copy (the aim is 95%)"
 step put-tcp suites 15 "A put with a signal over TCP, beside bare libfabric"
 step put-tensor suites 15 "Puts into attached device memory over TCP, beside a pinned window (the aim is 70%)"
+step queue-speed suites 15 "The message queue beside a stream of puts (the aim is 90% at 1 MiB)"
 step latency comparison 40 "Small all-reduces in a graph, beside NCCL and the bare kernels"
 step bandwidth comparison 50 "Large collectives, beside NCCL"
 step puts comparison 25 "Puts from a kernel, beside NVSHMEM"
@@ -141,6 +145,7 @@ suite_command() {
   case $1 in
     collectives) scale=20 ranks=8 ;;
     conformance) scale=20 ;;
+    queue | queue-tcp) ranks=4 ;;
     *-failures) filter='[once]' ;;
     *-processes* | *-cpu-peer) # processes take turns on one GPU, at milliseconds a turn
       scale=2 ranks=2 seconds=24
@@ -149,6 +154,7 @@ suite_command() {
       ;;
   esac
   ((!rehearse)) || seconds=60
+  [[ $suite != queue ]] || suite=queue_test
   command+=("WW_TEST_SCALE=${WW_TEST_SCALE:-$scale}" "WW_TEST_MAX_RANKS=${WW_TEST_MAX_RANKS:-$ranks}"
     "WW_TEST_TIME_LIMIT=${WW_TEST_TIME_LIMIT:-$seconds}" "$bin/$suite" --durations yes "${arguments[@]:-$filter}")
 }
@@ -162,6 +168,8 @@ choose_command() {
   case $1 in
     lanes) command+=("$bin/lanes_test" "${arguments[@]}") ;;
     collectives* | conformance*) suite_command "$1" ;;
+    queue-speed) command+=("$bin/warpweft-run" -n 2 "$bin/queue-bench" --work put_async --sizes "4K,1M,32M" --rounds 3) ;;
+    queue*) suite_command "$1" ;;
     relay*) command+=("$bin/warpweft-run" -n 2 "$bin/relay") ;;
     *check*) # compute-sanitizer may run one kernel at a time, so this is a world of one
       [[ $target == sm_* ]] && have compute-sanitizer || return 1
@@ -206,7 +214,7 @@ take_step() {
     124 | 137) outcome=$( ((left < limit)) && echo "CUT SHORT" || echo "TIMED OUT") ;;
     *) outcome=FAILED ;;
   esac
-  if ((status != 0)) || [[ $1 == put-* ]]; then
+  if ((status != 0)) || [[ $1 == put-* || $1 == queue-speed ]]; then
     grep -vE '^(SKIPPED|[0-9.]+ s:|[-=.~]*$)' "$output" | tail -n 12 | cut -c 1-240 >&2 || true
   fi
 }
