@@ -54,7 +54,7 @@ class key_reader {
   [[nodiscard]] std::unique_ptr<std::istream> open(const char* path) const {
     if (path == nullptr) {
       auto text = std::make_unique<std::stringstream>();
-      for (std::uint32_t i = 0; i < 400'000; ++i) *text << "customer " << (i % 10 == 0 ? i * i % 97 : 7) << '\n';
+      for (std::uint32_t i = 0; i < 200'000; ++i) *text << "customer " << (i % 10 == 0 ? i * i % 97 : 7) << '\n';
       return text;
     }
     std::error_code problem;

@@ -10,6 +10,9 @@ set(restless WW_TEST_RESTLESS_RAILS=1)
 
 warpweft_add_configuration(queue_test "direct, threads")
 warpweft_add_configuration(queue_test "TCP, processes" ENVIRONMENT ${tcp} ${processes})
+# The scenarios that launch no kernel, so that the sanitizers see the threads which copy device memory.
+warpweft_add_configuration(queue_test "endings, guarded memory" CPU_ONLY FILTER "[destroy]~[once],[cancel]"
+  ENVIRONMENT WARPWEFT_CPU_MEMORY=guarded)
 
 function(add_queue_run name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "FILTER" "LABELS")

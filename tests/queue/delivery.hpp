@@ -5,6 +5,7 @@
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -154,10 +155,18 @@ WW_SCENARIO("long messages arrive where one process may not read another", "[onc
                                     BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
                                     BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
   const sock_fprog filter{4, rules.data()};
-  EXPECT(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
-  ww::message_queue queue(world.all(), {.receive_bytes = 100'000});
-  pass_round(queue);
-  queue.close();
+  ww::message_queue earlier(world.all(), {.receive_bytes = 100'000});  // which finds out only when it tries
+  EXPECT(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+         ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &filter) == 0);
+  ww::message_queue later(world.all(), {.receive_bytes = 100'000});
+  for (ww::message_queue* each : {&earlier, &later}) {
+    endpoint mine(*each);
+    for (const std::size_t size : {20'000U, 3'500'000U, 20'000U}) mine.send(right_of(world), size, size);
+    for (int i = 0; i < 3; ++i) mine.receive(mine.next());
+    EXPECT(mine.received_rightly());
+    mine.await_sends();
+    each->close();
+  }
 }
 
 WW_SCENARIO("threads share a queue", "[data]", .ranks = {2}) {

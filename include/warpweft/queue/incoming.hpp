@@ -37,6 +37,8 @@ struct incoming : transfer {
   bool is_wanted = false;
   bool is_buffered = false;
   bool is_pulled = false;
+  bool is_spoilt = false;  // a pull has gone wrong
+  int pulls = 0;           // pieces that have been cleared for one, and have not ended
   pull_source source;
   std::vector<std::byte> eager_data;
   std::size_t cleared = 0;  // bytes

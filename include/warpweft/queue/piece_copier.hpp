@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <cstddef>
 #include <cstring>
 #include <list>
@@ -25,7 +24,7 @@ class host_copies {
     std::byte* to;
     memory_ref from;
     std::size_t bytes;
-    int problem = 0;  // an errno
+    bool was_read = true;
   };
 
   [[nodiscard]] bool is_full() const { return bytes_ >= most_bytes || jobs_.size() == most_jobs; }
@@ -45,11 +44,11 @@ class host_copies {
     for (auto first = jobs_.begin(); first != jobs_.end();) {
       const pid_t process = first->from.process;
       const auto end = std::find_if(first, jobs_.end(), [&](const job& each) { return each.from.process != process; });
-      const bool has_read = process != 0 && read_from_process({first, end}) == 0;
-      for (; !has_read && first != end; ++first)
-        process == 0 ? (void)std::memcpy(first->to, first->from.data, first->bytes)
-                     : (void)(first->problem = read_from_process({first, 1}));
-      first = end;
+      const bool was_read = process == 0 || read_from_process({first, end});
+      for (; first != end; ++first) {
+        if (process == 0) std::memcpy(first->to, first->from.data, first->bytes);
+        first->was_read = was_read;
+      }
     }
   }
 
@@ -57,8 +56,8 @@ class host_copies {
   static constexpr std::size_t most_bytes = 256 << 10;
   static constexpr std::size_t most_jobs = 32;
 
-  /// In one system call. Returns an errno, or 0.
-  static int read_from_process(std::span<const job> all) {
+  /// In one system call. Returns whether it read them all.
+  static bool read_from_process(std::span<const job> all) {
     std::array<iovec, most_jobs> to;
     std::array<iovec, most_jobs> from;
     std::size_t bytes = 0;
@@ -68,7 +67,7 @@ class host_copies {
       bytes += all[i].bytes;
     }
     const ssize_t read = ::process_vm_readv(all[0].from.process, to.data(), all.size(), from.data(), all.size(), 0);
-    return read < 0 ? errno : static_cast<std::size_t>(read) == bytes ? 0 : EFAULT;
+    return static_cast<std::size_t>(read) == bytes;
   }
 
   std::vector<job> jobs_;
@@ -101,14 +100,14 @@ class piece_copier {
   /// It comes between `start` and `end_copies`.
   void make_host_copies() { host_jobs_.run(); }
 
-  /// Gives `end` each piece whose copy has ended, with an errno or 0. Returns whether there was any.
+  /// Gives `end` each piece whose copy has ended, and whether its source could be read. Returns whether there was any.
   template <class End>
   bool end_copies(const End& end) {
     const std::size_t ended = worker_.take_ended();
     const bool any = ended != 0 || has_host_copies();
-    for (std::size_t count = 0; count != ended; ++count, by_worker_.pop_front()) end(by_worker_.front(), 0);
+    for (std::size_t count = 0; count != ended; ++count, by_worker_.pop_front()) end(by_worker_.front(), true);
     for (const host_copies::job& each : host_jobs_.jobs()) {
-      end(on_host_.front(), each.problem);
+      end(on_host_.front(), each.was_read);
       on_host_.pop_front();
     }
     host_jobs_.clear();

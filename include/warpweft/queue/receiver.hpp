@@ -2,8 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cerrno>
-#include <cinttypes>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -108,6 +106,7 @@ class receiver {
       }
       const extent place = next->is_pulled ? extent{0, bytes} : pool_.take_up_to(bytes);
       if (next->is_pulled) {
+        ++next->pulls;
         deliverable_.push_back({next->cleared, place, true, next});
       } else {
         next->awaited.push_back({next->cleared, place, true});
@@ -137,9 +136,9 @@ class receiver {
 
   /// Returns whether any had ended.
   bool end_copies() {
-    return copier_.end_copies([this](incoming::piece& done, int problem) {
+    return copier_.end_copies([this](incoming::piece& done, bool was_read) {
       if (!done.of->is_eager) free_piece(*done.of, done);
-      end_piece(*done.of, !done.of->is_pulled || was_pulled(*done.of, problem) ? done.place.bytes : 0);
+      done.of->is_pulled ? end_pull(done.of, done.place.bytes, was_read) : end_piece(*done.of, done.place.bytes);
       buffering_.record_delivery();
     });
   }
@@ -296,16 +295,16 @@ class receiver {
     if (message.uses_pool()) pool_.give_back(piece.place);
   }
 
-  /// Whether a piece's data is good. If not, the message stays incomplete until the cause is known here.
-  bool was_pulled(incoming& message, int problem) const {
-    if (message.failure || problem == ESRCH || routes_.has_withdrawn(message.peer)) {
-      message.cleared = message.bytes;
-      return false;
-    }
-    if (problem == 0) return true;
-    throw_system_error(problem, text("copying the %zu bytes with tag %" PRIu64 " from %p on rank %d to %p",
-                                     message.bytes, message.tag, static_cast<void*>(message.source.where.data),
-                                     message.peer, static_cast<void*>(message.memory.data)));
+  /// The kernel cannot read all memory, such as some that a GPU's driver has pinned. So after a bad piece the message
+  /// starts again through the pool. A sender that has withdrawn it never answers that, and its reason follows.
+  void end_pull(const std::shared_ptr<incoming>& message, std::size_t bytes, bool was_read) {
+    message->is_spoilt = message->is_spoilt || !was_read || routes_.has_withdrawn(message->peer);
+    end_piece(*message, message->is_spoilt ? 0 : bytes);
+    if (message->is_spoilt) message->cleared = message->bytes;
+    if (--message->pulls != 0 || !message->is_spoilt || message->failure) return;
+    message->source = {};
+    message->cleared = message->moved = 0;
+    schedule(message);
   }
 
   /// The caller has a share of `message`.

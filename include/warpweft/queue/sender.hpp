@@ -136,7 +136,7 @@ class sender {
 
   /// Returns whether any had ended.
   bool end_copies() {
-    return copier_.end_copies([this](piece& done, int /*problem*/) {
+    return copier_.end_copies([this](piece& done, bool /*was_read*/) {
       outgoing& message = *done.of;
       const bool goes_on = !message.failure && !routes_.has_left(message.peer);
       message.piece_ended(done.place.bytes);
