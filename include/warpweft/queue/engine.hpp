@@ -123,7 +123,8 @@ class engine {
     const std::scoped_lock lock(mutex_);
     leaving_.emplace(code, text("%s has ended, because rank %d %s", name_.c_str(), routes_.rank(), reason));
     if (ending_) return;
-    may_go_on&& sender_.is_closed() && is_busy() ? receiver_.refuse_the_rest() : end_with(*leaving_);
+    if (may_go_on && sender_.is_closed() && is_busy()) return receiver_.refuse_the_rest();
+    end_with(*leaving_);
   }
 
   /// Whether it has ended, and so waits only for what it has already started.

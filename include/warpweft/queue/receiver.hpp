@@ -1,4 +1,4 @@
-// A queue's incoming messages: it decides whose data may come into the pool, and copies it out again.
+// A queue's incoming messages: it decides whose data may come into the pool, and copies it to the caller.
 #pragma once
 
 #include <algorithm>
