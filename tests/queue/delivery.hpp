@@ -73,7 +73,7 @@ WW_SCENARIO("a probe by source and tag passes the messages that wait, and equal 
   ww::message_queue queue(world.all(), {.key = 2, .receive_bytes = 1000});
   endpoint mine(queue);
   const std::array<int, 2> twins{world.rank(), 10 + world.rank()};
-  std::vector<ww::request> sends;
+  std::list<ww::request> sends;
   for (std::uint64_t tag = 0; tag < 20; ++tag) mine.send(right_of(world), tag, 5000);
   for (const int& each : twins) sends.push_back(queue.send(mine.stream, right_of(world), 99, &each, sizeof each));
   mine.send(left_of(world), 19, 10);
@@ -195,6 +195,7 @@ WW_SCENARIO("threads share a queue", "[data]", .ranks = {2}) {
     return right;
   };
   std::vector<std::future<bool>> running;
+  running.reserve(threads);
   for (std::uint64_t i = 0; i < threads; ++i)
     running.push_back(std::async(std::launch::async, work, std::ref(endpoints.emplace_back(queue)), i * each_sends));
   for (std::future<bool>& each : running) EXPECT(each.get());

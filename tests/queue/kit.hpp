@@ -75,7 +75,7 @@ class endpoint {
   endpoint(const endpoint&) = delete;
   endpoint& operator=(const endpoint&) = delete;
   /// After a failed expectation, nobody may receive what is left.
-  ~endpoint() {
+  ~endpoint() {  // NOLINT(bugprone-exception-escape): only an empty queue would throw
     if (std::uncaught_exceptions() != 0) queue.cancel();
   }
 
@@ -139,7 +139,7 @@ class gate {
   gate() { ww::launch(stream, {1, 1}, wait_until_open, is_open_.data()); }
   gate(const gate&) = delete;
   gate& operator=(const gate&) = delete;
-  ~gate() { open(); }
+  ~gate() { open(); }  // NOLINT(bugprone-exception-escape): its stream could never end
 
   void open() { ww::launch(opener_, {1, 1}, set_open, is_open_.data()); }
 

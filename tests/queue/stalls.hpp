@@ -86,7 +86,7 @@ WW_SCENARIO("ranks that stop in the middle of transfers hold up no other message
     trade(mine, 300, 70'000, memory::host);  // more than a channel has writes in flight
 
     const bytes data(8000);
-    std::vector<ww::request> backlog;
+    std::list<ww::request> backlog;
     for (int i = 0; i < 200; ++i) backlog.push_back(doomed.send(mine.stream, 2 + i % 2, 0, data.data(), data.size()));
     trade(mine, 1, 0, memory::host);
     if (world.rank() == 0) doomed.cancel();
