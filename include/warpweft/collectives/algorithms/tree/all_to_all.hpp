@@ -36,10 +36,7 @@ class all_to_all_exchange : public exchange {
     for (;;) {
       if (!next_turn(lag)) return false;
       const int count = size_ - first_ < max_group ? size_ - first_ : max_group;
-      index_ = turn_ == turn::receive ? tick_ - lag : tick_;
-      // Known counts may disagree, and a second piece would then wait for an advertisement that never comes. So the
-      // first pieces, which show that, are received before it, and the second tick receives nothing.
-      if (kind_ == exchange_kind::known && turn_ == turn::receive && tick_ <= lag) index_ = tick_ == 0 ? 0 : longest_;
+      index_ = turn_ == turn::receive ? piece_to_receive(lag) : tick_;
       // The first tick's sends are always described, since that finds the longest transfer.
       const bool owned = index_ < longest_ && (has_unconnected() || transport.owns(transport.stripe_of(index_)));
       if (turn_ == turn::send_cts && has_unconnected() && tick_ == 0) return transport.begin(step_kind::local, count);
@@ -76,6 +73,13 @@ class all_to_all_exchange : public exchange {
 
   [[nodiscard]] WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU int first_step() const {
     return (batch_ - this_transport().plan().depth) * static_cast<int>(this_transport().channel().unconnected_count);
+  }
+
+  /// Known counts may disagree, and a second piece would then wait for an advertisement that never comes. So the first
+  /// pieces, which show that, are received before it, and the second tick receives nothing.
+  [[nodiscard]] WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU std::uint64_t piece_to_receive(std::uint64_t lag) const {
+    if (kind_ != exchange_kind::known || tick_ > lag) return tick_ - lag;
+    return tick_ == 0 ? 0 : longest_;
   }
 
   WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU bool next_turn(std::uint64_t lag) {
