@@ -1,6 +1,12 @@
 // What arrives, and in which order.
 #pragma once
 
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -14,7 +20,7 @@ namespace suite::queue {
 
 WW_SCENARIO("every size arrives from every member, in its order, between any two kinds of memory", "[data]",
             .ranks = {1, 4}) {
-  const std::vector<std::size_t> sizes{0, 1, 63, 984, 985, 8192, 8193, 65'496, 65'497, 0, 300'001, (1 << 20) + 1};
+  const std::vector<std::size_t> sizes{0, 1, 63, 968, 969, 8192, 8193, 65'480, 65'481, 0, 300'001, (1 << 20) + 1};
   ww::message_queue queue(world.all(), {.key = 1, .receive_bytes = std::size_t{world.rank() == 1 ? 1U : 16U << 20U}});
   endpoint mine(queue);
   for (std::size_t i = 0; i < 2 * sizes.size(); ++i) {
@@ -67,7 +73,7 @@ WW_SCENARIO("a probe by source and tag passes the messages that wait, and equal 
   ww::message_queue queue(world.all(), {.key = 2, .receive_bytes = 1000});
   endpoint mine(queue);
   const std::array<int, 2> twins{world.rank(), 10 + world.rank()};
-  std::vector<ww::request> sends;
+  std::list<ww::request> sends;
   for (std::uint64_t tag = 0; tag < 20; ++tag) mine.send(right_of(world), tag, 5000);
   for (const int& each : twins) sends.push_back(queue.send(mine.stream, right_of(world), 99, &each, sizeof each));
   mine.send(left_of(world), 19, 10);
@@ -124,6 +130,45 @@ WW_SCENARIO("data is read and written in stream order, and a busy stream holds u
   queue.close();
 }
 
+WW_SCENARIO("messages come from any part of a window, received at once or after they have been buffered", "[data]",
+            .ranks = {2}) {
+  constexpr std::size_t size = (3 << 20) + 5;
+  ww::message_queue queue(world.all(), {.receive_bytes = 8 << 20});
+  endpoint mine(queue);
+  std::uint64_t tag = 0;
+  for (const ww::placement where : {ww::placement::automatic, ww::placement::host}) {
+    const ww::window<unsigned char> source = world.allocate<unsigned char>(size + 3, {where});
+    for (int turn = 0; turn < 4; ++turn, ++tag) {
+      copy_bytes(source.data() + turn, pattern(world.rank(), tag, size).data(), size);
+      const ww::request sent = queue.send(mine.stream, right_of(world), tag, source.data() + turn, size);
+      if (turn >= 2) sent.wait();
+      mine.receive(mine.next(), alternate(tag));
+      EXPECT(mine.received_rightly());
+    }
+  }
+  queue.close();
+}
+
+WW_SCENARIO("long messages arrive where one process may not read another", "[once]", .own_processes = true) {
+  std::array<sock_filter, 4> rules{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                                    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
+                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
+  const sock_fprog filter{4, rules.data()};
+  ww::message_queue earlier(world.all(), {.receive_bytes = 100'000});  // which finds out only when it tries
+  EXPECT(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+         ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &filter) == 0);
+  ww::message_queue later(world.all(), {.receive_bytes = 100'000});
+  for (ww::message_queue* each : {&earlier, &later}) {
+    endpoint mine(*each);
+    for (const std::size_t size : {20'000U, 3'500'000U, 20'000U}) mine.send(right_of(world), size, size);
+    for (int i = 0; i < 3; ++i) mine.receive(mine.next());
+    EXPECT(mine.received_rightly());
+    mine.await_sends();
+    each->close();
+  }
+}
+
 WW_SCENARIO("threads share a queue", "[data]", .ranks = {2}) {
   constexpr std::uint64_t threads = 3;
   const std::uint64_t each_sends = scaled(200);
@@ -150,6 +195,7 @@ WW_SCENARIO("threads share a queue", "[data]", .ranks = {2}) {
     return right;
   };
   std::vector<std::future<bool>> running;
+  running.reserve(threads);
   for (std::uint64_t i = 0; i < threads; ++i)
     running.push_back(std::async(std::launch::async, work, std::ref(endpoints.emplace_back(queue)), i * each_sends));
   for (std::future<bool>& each : running) EXPECT(each.get());
