@@ -221,7 +221,7 @@ TEST_CASE("a local socket hears only datagrams that start with its password") {
   const platform::local_socket guarded(password);
   const platform::local_socket sender(0);
   REQUIRE(sender.connect(guarded.name()));
-  for (const std::uint64_t shown : {password ^ 1U, password ^ (1ULL << 63U), password}) {
+  for (const std::uint64_t shown : {password ^ 1U, password ^ (std::uint64_t{1} << 63U), password}) {
     std::uint64_t heard = 0;
     sender.send(std::as_bytes(std::span(&shown, 1)));
     CHECK(guarded.receive(std::as_writable_bytes(std::span(&heard, 1))).has_value() == (shown == password));

@@ -26,10 +26,7 @@ class route_pool {
   /// An empty route.
   lease take(const platform::device& on, std::size_t bytes) {
     const std::scoped_lock lock(mutex_);
-    auto spare = std::ranges::find_if(
-        blocks_, [&](const block& each) { return each.bytes == bytes && each.memory.use_count() == 1; });
-    if (spare == blocks_.end()) spare = blocks_.insert(spare, {platform::allocate_private(on, bytes), bytes});
-    lease taken{private_memory(spare->memory), ++generations_};
+    lease taken{private_memory(on, spare_or_new(on, bytes)), ++generations_};
     const route_header empty{0, 0, taken.generation};
     platform::upload(on, taken.memory.device_data(), &empty, sizeof empty);
     return taken;
@@ -40,6 +37,24 @@ class route_pool {
     std::shared_ptr<platform::segment> memory;
     std::size_t bytes;
   };
+
+  [[nodiscard]] std::shared_ptr<platform::segment> spare(std::size_t bytes) const {
+    const auto found = std::ranges::find_if(
+        blocks_, [&](const block& each) { return each.bytes == bytes && each.memory.use_count() == 1; });
+    return found == blocks_.end() ? nullptr : found->memory;
+  }
+
+  /// On a GPU, a route that was destroyed while kernels ran comes back only when somebody looks, or memory runs out.
+  std::shared_ptr<platform::segment> spare_or_new(const platform::device& on, std::size_t bytes) {
+    if (!spare(bytes)) platform::try_retiring();
+    if (auto found = spare(bytes)) return found;
+    try {
+      return blocks_.emplace_back(block{platform::allocate_private(on, bytes), bytes}).memory;
+    } catch (const error&) {
+      if (auto found = spare(bytes)) return found;
+      throw;
+    }
+  }
 
   std::mutex mutex_;
   std::vector<block> blocks_;

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include <warpweft/platform/runtime.hpp>
@@ -13,22 +14,26 @@ namespace warpweft::inline WARPWEFT_ABI::detail {
 class private_memory {
  public:
   private_memory() = default;
-  private_memory(const platform::device& on, std::size_t bytes) : segment_(platform::allocate_private(on, bytes)) {}
-  explicit private_memory(std::shared_ptr<platform::segment> shared) : segment_(std::move(shared)) {}
+  private_memory(const platform::device& on, std::size_t bytes)
+      : private_memory(on, platform::allocate_private(on, bytes)) {}
+  private_memory(const platform::device& on, std::shared_ptr<platform::segment> shared)
+      : device_(on), segment_(std::move(shared)) {}
   private_memory(private_memory&&) noexcept = default;
   private_memory& operator=(private_memory&& other) noexcept {
+    device_.swap(other.device_);
     segment_.swap(other.segment_);
     return *this;
   }
   private_memory(const private_memory&) = delete;
   private_memory& operator=(const private_memory&) = delete;
   ~private_memory() {
-    if (segment_) platform::retire(std::move(segment_));
+    if (device_ && segment_) platform::retire(*device_, std::move(segment_));
   }
 
   [[nodiscard]] std::byte* device_data() const { return segment_->device_data(); }
 
  private:
+  std::optional<platform::device> device_;  // the destroying thread's current one may be another
   std::shared_ptr<platform::segment> segment_;
 };
 

@@ -24,6 +24,12 @@ class all_to_all_exchange : public exchange {
       : exchange(kind, in, sent, out, received),
         in_barrier_(kind == exchange_kind::equal || kind == exchange_kind::rooted) {}
 
+  /// Gives every rank the same `bytes` at `in`, in place of its own part.
+  WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU void send_same(const void* in, std::uint64_t bytes) {
+    in_ = static_cast<const std::byte*>(in);
+    sent_ = partition::whole(bytes);
+  }
+
   WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU bool advance() {
     tree_transport& transport = this_transport();
     in_barrier_ = in_barrier_ && transport.plan().levels > 1 && barrier_.advance();

@@ -77,11 +77,12 @@ class count_trade {
   WARPWEFT_DEVICE count_trade(const uneven_request& call, int ranks, bool recoverable)
       : asked_(call.asked),
         parts_(call.parts),
-        trade_(exchange_kind::equal,
-               reinterpret_cast<const std::byte*>(gathers() ? &parts_.send_count : parts_.send_counts),
-               gathers() ? partition::whole(sizeof(std::size_t)) : partition::equal(sizeof(std::size_t), ranks),
-               reinterpret_cast<std::byte*>(parts_.recv_counts), partition::equal(sizeof(std::size_t), ranks)),
-        recoverable_(recoverable && !counts_are_known(call.asked)) {}  // with no vote, the peers would go on
+        trade_(exchange_kind::equal, reinterpret_cast<const std::byte*>(parts_.send_counts),
+               partition::equal(sizeof(std::size_t), ranks), reinterpret_cast<std::byte*>(parts_.recv_counts),
+               partition::equal(sizeof(std::size_t), ranks)),
+        recoverable_(recoverable) {
+    if (gathers()) send_one_count();
+  }
 
   WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU bool advance() {
     tree_transport& transport = this_transport();
@@ -104,12 +105,18 @@ class count_trade {
  private:
   [[nodiscard]] WARPWEFT_DEVICE bool gathers() const { return asked_.what == operation::all_gather_v; }
 
+  /// It is not inlined, which spares the kernel's scalar registers.
+  WARPWEFT_DEVICE WARPWEFT_NOINLINE_ON_GPU void send_one_count() {
+    trade_.send_same(&parts_.send_count, sizeof(std::size_t));
+  }
+
   /// Checks the arguments that depend on the counts, and casts this rank's vote.
   WARPWEFT_DEVICE WARPWEFT_NOINLINE_ON_GPU status check_counts() {
     const team_handle& team = this_transport().team();
     const prefix_sum ends = measure(this_transport(), parts_, true);
     const bool too_many = ends.received > asked_.count || parts_collide(parts_, team.size);
     needed_ = ends.received;
+    if (counts_are_known(asked_)) recoverable_ = false;  // with no vote, the peers would go on
     vote_ = barrier_steps(too_many);
     const std::uint64_t written = too_many ? 0 : ends.received;
     fault found = find_uneven_fault(asked_, ends.sent, written);
