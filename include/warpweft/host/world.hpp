@@ -2,6 +2,7 @@
 // on every rank or on none.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -105,10 +106,22 @@ class world {
   /// Throws the first failure, without waiting.
   void check() const { core().check(); }
 
-  /// Ends every wait on every rank. Any thread may call it.
-  void abort() const {
+  /// Ends every wait on every rank, whose errors quote the `reason`. Any thread may call it.
+  void abort(const std::string& reason = {}) const {
     core().acknowledge_failure();
-    core().fail(status::aborted, detail::text("rank %d called abort()", rank()));
+    core().fail(status::aborted,
+                detail::text("rank %d called abort()", rank()) + (reason.empty() ? "" : ": " + reason));
+  }
+
+  /// Replaces `options.timeout` for the waits of kernels, in the views that are taken from now on of this world and of
+  /// `all()`. No other thread may be taking one meanwhile.
+  void set_timeout(std::chrono::nanoseconds limit) {
+    if (limit.count() <= 0) {
+      detail::throw_error(status::invalid_argument, "set_timeout: the limit is %g s, but must be positive",
+                          std::chrono::duration<double>(limit).count());
+    }
+    core().set_kernel_timeout(limit);
+    detail::owner_access::inside(all_)->handle.world = view();
   }
 
   /// What this rank has sent and fetched so far. It is exact after `synchronize`.

@@ -107,13 +107,16 @@ class service {
     wake();
   }
 
+  /// The limit that the message names when a kernel times out.
+  void quote_kernel_timeout(duration limit) { kernel_timeout_ = limit; }
+
   /// Makes a kernel's fault the job's failure.
   void relay_fault() const {
     const fault_record& record = setup_.shared->fault;
     const std::uint32_t code = __atomic_load_n(&record.code, __ATOMIC_ACQUIRE);  // pairs with `publish_fault`
     if (code == 0 || has_failed()) return;
     const fault_context world{control_.rank,           control_.size,        static_cast<int>(setup_.rings.size()),
-                              seconds(setup_.timeout), setup_.shared->words, setup_.shared->peer_call};
+                              seconds(kernel_timeout_.load()), setup_.shared->words, setup_.shared->peer_call};
     const auto cause = static_cast<status>(code);
     control_.fail(cause,
                   describe(record, world) + (cause == status::timeout ? name_departed() + name_late_copy() : ""));
@@ -331,6 +334,7 @@ class service {
 
   job_control& control_;
   service_setup setup_;
+  std::atomic<duration> kernel_timeout_{setup_.timeout};
   handoff_ring host_ring_;
   std::vector<ring> rings_;  // the kernels', and then the host's
   rail_set rails_;

@@ -108,7 +108,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU status move_as(const team_view& team, con
 template <class Who, operation What, class T, class Op, class Rows = no_rows>
 WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU status reduce_as(const team_view& team, const T* in, T* out, std::size_t count,
                                                         const Op& op, int root = 0, const Rows& rows = {}) {
-  return run_in_kernel<form_of<Who>::value, What>(team, make_request<T, Op>(What, in, out, count, root),
+  return run_in_kernel<form_of<Who>::value, What>(team, make_request(What, in, out, count, root, op),
                                                   reduction<T, Op>{op}, rows);
 }
 

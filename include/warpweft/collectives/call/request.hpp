@@ -59,20 +59,27 @@ WARPWEFT_HOST_DEVICE constexpr bool uses_output(const request& asked, int rank) 
   return (asked.what != operation::reduce && asked.what != operation::gather) || rank == asked.root;
 }
 
-template <class T, class Op = void>
+template <class T>
 WARPWEFT_HOST_DEVICE request make_request(operation what, const T* in, T* out, std::size_t count, int root = 0) {
-  constexpr operator_kind op = std::is_void_v<Op> ? operator_kind::none : kind_of_operator<Op>;
   constexpr std::uint32_t type = kind_of_number<T> == number_kind::opaque ? type_name_hash<T> : 0;
-  constexpr std::uint32_t functor = op == operator_kind::custom ? type_name_hash<Op> : 0;
   return {.what = what,
           .kind = kind_of_number<T>,
-          .op = op,
           .root = root,
           .in = reinterpret_cast<const std::byte*>(in),
           .out = reinterpret_cast<std::byte*>(out),
           .count = count,
           .size = sizeof(T),  // NOLINT(bugprone-sizeof-expression): T may be a pointer
-          .names = type + (3 * functor)};
+          .names = type};
+}
+
+template <class T, class Op>
+WARPWEFT_HOST_DEVICE request make_request(operation what, const T* in, T* out, std::size_t count, int root,
+                                          const Op& op) {
+  constexpr std::uint32_t functor = kind_of_operator<Op> == operator_kind::custom ? type_name_hash<Op> : 0;
+  request asked = make_request(what, in, out, count, root);
+  asked.op = kind_of(op);
+  asked.names += 3 * functor;
+  return asked;
 }
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::collective

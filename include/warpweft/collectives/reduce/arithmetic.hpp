@@ -63,6 +63,8 @@ struct arithmetic_of {
   static_assert(!built_in || std::is_arithmetic_v<T> || platform::half_float<T>,
                 "warpweft: the built-in operators reduce integers and floats; pass your own functor for this type");
   static_assert(!is_bitwise<Op> || std::is_integral_v<T>, "warpweft: the bitwise operators reduce only integers");
+  static_assert(!is_any_operator<Op> || std::is_same_v<Op, any_operator<T>>,
+                "warpweft: this any_operator is for elements of another type");
   static_assert(sizeof(T) <= max_reduced_bytes, "warpweft: a reduction's element has at most 256 bytes");
 
   using stored = std::conditional_t<in_float, std::uint16_t, T>;
@@ -85,7 +87,11 @@ struct arithmetic_of {
 
   WARPWEFT_DEVICE WARPWEFT_INLINE static partial combine([[maybe_unused]] const Op& op, const partial& one,
                                                          const partial& other) {
-    if constexpr (guards) {
+    if constexpr (is_any_operator<Op>) {
+      return op.visit([&](auto held) WARPWEFT_INLINE_LAMBDA {
+        return arithmetic_of<T, decltype(held)>::combine(held, one, other);
+      });
+    } else if constexpr (guards) {
       return {ieee::add(one.plain, other.plain), ieee::add(one.scaled, other.scaled)};
     } else if constexpr (built_in && std::is_floating_point_v<partial>) {
       return combine_floats(one, other);

@@ -93,6 +93,9 @@ struct bit_xor {
   }
 };
 
+template <class T>
+class any_operator;
+
 namespace detail {
 
 template <class Op>
@@ -105,6 +108,22 @@ inline constexpr operator_kind kind_of_operator = std::is_same_v<Op, sum>       
                                                   : std::is_same_v<Op, bit_or>  ? operator_kind::bit_or
                                                   : std::is_same_v<Op, bit_xor> ? operator_kind::bit_xor
                                                                                 : operator_kind::custom;
+
+/// Its kind is known only at run time: see `kind_of`.
+template <class T>
+inline constexpr operator_kind kind_of_operator<any_operator<T>> = operator_kind::none;
+
+template <class Op>
+inline constexpr bool is_any_operator = kind_of_operator<Op> == operator_kind::none;
+
+template <class Op>
+WARPWEFT_HOST_DEVICE WARPWEFT_INLINE constexpr operator_kind kind_of([[maybe_unused]] const Op& op) {
+  if constexpr (is_any_operator<Op>) {
+    return op.kind();
+  } else {
+    return kind_of_operator<Op>;
+  }
+}
 
 template <class Op>
 inline constexpr bool is_bitwise =
@@ -119,4 +138,40 @@ inline constexpr number_kind kind_of_number = std::is_same_v<Format, platform::i
                                                                     : number_kind::unsigned_integer;
 
 }  // namespace detail
+
+/// A built-in operator other than `average` for a collective on `T`s, chosen at run time, so that one set of kernels
+/// serves them all. It gives the same bits as the operator that it holds, and other ranks may pass that one itself.
+template <class T>
+class any_operator {
+ public:
+  template <class Op>
+  WARPWEFT_HOST_DEVICE constexpr explicit any_operator(const Op& /*op*/) : kind_(detail::kind_of_operator<Op>) {
+    static_assert(detail::kind_of_operator<Op> != detail::operator_kind::custom && !std::is_same_v<Op, average> &&
+                      !detail::is_any_operator<Op>,
+                  "warpweft: any_operator holds sum, product, minimum, maximum or a bitwise operator");
+    static_assert(!detail::is_bitwise<Op> || std::is_integral_v<T>,
+                  "warpweft: the bitwise operators reduce only integers");
+  }
+
+  /// Returns `use(op)` for the operator that it holds.
+  template <class Use>
+  WARPWEFT_DEVICE WARPWEFT_INLINE auto visit(const Use& use) const {
+    using detail::operator_kind;
+    if (kind_ == operator_kind::sum) return use(sum{});
+    if (kind_ == operator_kind::minimum) return use(minimum{});
+    if (kind_ == operator_kind::maximum) return use(maximum{});
+    if constexpr (std::is_integral_v<T>) {
+      if (kind_ == operator_kind::bit_and) return use(bit_and{});
+      if (kind_ == operator_kind::bit_or) return use(bit_or{});
+      if (kind_ == operator_kind::bit_xor) return use(bit_xor{});
+    }
+    return use(product{});
+  }
+
+  [[nodiscard]] WARPWEFT_HOST_DEVICE constexpr detail::operator_kind kind() const { return kind_; }
+
+ private:
+  detail::operator_kind kind_;
+};
+
 }  // namespace warpweft::inline WARPWEFT_ABI

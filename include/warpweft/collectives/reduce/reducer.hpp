@@ -150,8 +150,8 @@ class reducer {
   template <class U>
   WARPWEFT_DEVICE WARPWEFT_INLINE std::uint32_t run_chunks(const fold_task task, std::uint32_t lane,
                                                            std::uint32_t lanes) const {
-    constexpr std::size_t loads =
-        !rules::built_in || sizeof(partial) > 2 * sizeof(stored) ? 2 : (sizeof(partial) == sizeof(stored) ? 8 : 6);
+    constexpr bool costly = !rules::built_in || is_any_operator<Op> || sizeof(partial) > 2 * sizeof(stored);
+    constexpr std::size_t loads = costly ? 2 : (sizeof(partial) == sizeof(stored) ? 8 : 6);
     constexpr std::size_t depth = (loads * sizeof(stored) + sizeof(U) - 1) / sizeof(U);
     const std::uint32_t end = task.count / per_chunk * per_chunk;
     cursor ahead{lane * per_chunk, 0};
@@ -178,6 +178,7 @@ class reducer {
   WARPWEFT_DEVICE WARPWEFT_INLINE void run_elements(const fold_task task, std::uint32_t first,
                                                     std::uint32_t stride) const {
     pack<partial, 1> total;
+    if constexpr (is_any_operator<Op>) total.at[0] = {};  // never read, which g++ cannot see through the branches
     WARPWEFT_NO_UNROLL
     for (cursor next{first, 0}; next.at < task.count; next.advance(task.sources, stride)) {
       pack<partial, 1> operand;
@@ -200,15 +201,9 @@ class reducer {
       partial spare[tile];
       const partial* left = read_tile(total, task, 0, at);
       if (task.sources == 1 && left != total) __builtin_memcpy(total, left, sizeof total);
-      if (task.sources != 1) {
-        const partial* right = read_tile(spare, task, 1, at);
-        WARPWEFT_INDEPENDENT
-        for (std::size_t i = 0; i < tile; ++i) total[i] = rules::combine(op_, left[i], right[i]);
-      }
+      if (task.sources != 1) combine_tile(op_, total, left, read_tile(spare, task, 1, at));
       for (int source = 2; source < task.sources; ++source) {
-        const partial* next = read_tile(spare, task, source, at);
-        WARPWEFT_INDEPENDENT
-        for (std::size_t i = 0; i < tile; ++i) total[i] = rules::combine(op_, total[i], next[i]);
+        combine_tile(op_, total, total, read_tile(spare, task, source, at));
       }
       if (task.last) {
         finish_tile(reinterpret_cast<stored*>(task.target) + at, total, task.ranks);
@@ -217,6 +212,18 @@ class reducer {
       }
     }
     return end;
+  }
+
+  /// An `any_operator` chooses outside the loop, which could not be vectorised otherwise.
+  template <class With>
+  WARPWEFT_DEVICE WARPWEFT_INLINE static void combine_tile(const With& op, partial* total, const partial* left,
+                                                           const partial* right) {
+    if constexpr (is_any_operator<With>) {
+      op.visit([&](auto held) WARPWEFT_INLINE_LAMBDA { combine_tile(held, total, left, right); });
+    } else {
+      WARPWEFT_INDEPENDENT
+      for (std::size_t i = 0; i < tile; ++i) total[i] = arithmetic_of<T, With>::combine(op, left[i], right[i]);
+    }
   }
 
   /// An operand's elements from `at`, where they lie or, if they must be widened, in `spare`.

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -152,6 +153,12 @@ class running_world final : public world_core {
     return all;
   }
 
+  void set_kernel_timeout(std::chrono::nanoseconds limit) override {
+    const double ticks = seconds(limit) * static_cast<double>(device_->ticks_per_second());
+    handle_.timeout_ticks = ticks < 0x1p62 ? static_cast<std::uint64_t>(ticks) : UINT64_MAX;
+    proxy_->quote_kernel_timeout(limit);
+  }
+
   void check() const override {
     proxy_->relay_fault();
     if (const std::optional<job_failure> failure = control_->first_failure()) {
@@ -280,8 +287,7 @@ class running_world final : public world_core {
   void describe_to_kernels() {
     kernels_->describe(handle_);
     handle_.staging = windows_->builder().staging();
-    const double ticks = seconds(config_.timeout) * static_cast<double>(device_->ticks_per_second());
-    handle_.timeout_ticks = ticks < 0x1p62 ? static_cast<std::uint64_t>(ticks) : UINT64_MAX;
+    set_kernel_timeout(config_.timeout);
     handle_.rank = rank();
     handle_.size = size();
     handle_.tag = windows_->builder().tag();

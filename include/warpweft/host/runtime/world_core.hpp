@@ -2,6 +2,7 @@
 // interface, so that a program can compile the implementation only once: see `implementation.hpp`.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -48,6 +49,9 @@ class world_core : public platform::failure_source, public control_plane {
   [[nodiscard]] virtual proxy::host_port& port() const = 0;
   /// For tests. The proxy is paused while the result lives.
   [[nodiscard]] virtual std::shared_ptr<void> pause() const = 0;
+
+  /// For the results of `view` from now on.
+  virtual void set_kernel_timeout(std::chrono::nanoseconds limit) = 0;
 
   /// Throws the first failure.
   virtual void check() const = 0;

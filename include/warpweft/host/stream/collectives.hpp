@@ -24,7 +24,7 @@ void enqueue_move(stream_view on, const team_view& team, const T* in, T* out, st
 template <operation What, class T, class Op, class Rows = no_rows>
 void enqueue_reduction(stream_view on, const team_view& team, const T* in, T* out, std::size_t count, const Op& op,
                        int root = 0, const Rows& rows = {}) {
-  enqueue_call<What>(on, team, make_request<T, Op>(What, in, out, count, root), reduction<T, Op>{op}, rows);
+  enqueue_call<What>(on, team, make_request(What, in, out, count, root, op), reduction<T, Op>{op}, rows);
 }
 
 template <class T>
