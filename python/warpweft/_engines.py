@@ -1,0 +1,78 @@
+"""How to build an engine: the part of the PyTorch back end that includes warpweft, for one kind of device.
+
+An engine includes nothing of PyTorch or Python, so one build serves all their versions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from . import get_include
+from ._build import Library, Tools, Unit, digest, host_compiler, require, words_of
+
+PACKAGE = Path(__file__).resolve().parent / "torch"
+LIBFABRIC_CURE = "Install libfabric 1.17 or later (apt install libfabric-dev, or dnf install libfabric-devel)."
+
+_SOURCES = PACKAGE / "csrc" / "engine"
+_REDUCED_TYPES = ("bfloat16", "float16", "float32", "float64", "int64", "int32", "int8", "uint8")
+_FLAGS = ("-DWARPWEFT_SEPARATE_COMPILATION", f"-I{get_include()}", f"-I{PACKAGE / 'include'}")
+
+
+def _libraries() -> list[str]:
+    """Checks for libfabric."""
+    libraries = [*words_of("LDFLAGS"), "-lfabric", "-lpthread", "-ldl"]
+    require(
+        host_compiler(),
+        libraries,
+        "#include <rdma/fabric.h>\n"
+        "static_assert(FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION) >= FI_VERSION(1, 17));\n"
+        "int main() { return fi_version() == 0; }",
+        f"warpweft needs libfabric and its headers. {LIBFABRIC_CURE} If it is in a place of its own, add that to CPATH, "
+        "LIBRARY_PATH and LD_LIBRARY_PATH.",
+    )
+    return libraries
+
+
+def _engine(name: str, flags: Sequence[str], tools: Callable[[], Tools]) -> Library:
+    library = digest(Path(get_include()), *words_of("CXXFLAGS"))
+    everything = digest(library, _SOURCES, PACKAGE / "include")
+
+    def unit(source: str, *defines: str, inputs: str = everything) -> Unit:
+        return Unit(_SOURCES / source, ("-O2", *flags, *defines), inputs)
+
+    # The longest come first.
+    units = [unit("implementation.cpp", inputs=library), unit("engine.cpp"), unit("moe.cpp"), unit("moves.cpp")]
+    reducing = digest(library, _SOURCES / "calls.hpp", _SOURCES / "kernels.hpp")
+    units += [unit("reductions.cpp", f"-DREDUCED_TYPE={each}", inputs=reducing) for each in _REDUCED_TYPES]
+    return Library(name, tuple(units), tools)
+
+
+def cpu_engine() -> Library:
+    def tools() -> Tools:
+        compiler = host_compiler()
+        return Tools([*compiler, *_FLAGS], compiler, _libraries())
+
+    return _engine("engine_cpu", ["-fPIC", "-fvisibility=hidden", "-pthread"], tools)
+
+
+def cuda_engine(architecture: str, find_nvcc: Callable[[], str]) -> Library:
+    """`architecture` is such as sm_90."""
+
+    def tools() -> Tools:
+        nvcc = [find_nvcc(), "-std=c++20"]
+        return Tools([*nvcc, *_FLAGS, "-x", "cu"], [*nvcc, f"-arch={architecture}"], _libraries())
+
+    flags = [f"-arch={architecture}", "-Xcompiler=-fPIC,-fvisibility=hidden"]
+    return _engine(f"engine_{architecture}", flags, tools)
+
+
+def hip_engine(architecture: str, find_hipcc: Callable[[], str]) -> Library:
+    """`architecture` is such as gfx942."""
+
+    def tools() -> Tools:
+        hipcc = [find_hipcc(), "-std=c++20"]
+        return Tools([*hipcc, *_FLAGS, "-x", "hip"], [*hipcc, f"--offload-arch={architecture}"], _libraries())
+
+    flags = [f"--offload-arch={architecture}", "-fPIC", "-fvisibility=hidden"]
+    return _engine(f"engine_{architecture}", flags, tools)
