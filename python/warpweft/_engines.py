@@ -15,7 +15,7 @@ PACKAGE = Path(__file__).resolve().parent / "torch"
 LIBFABRIC_CURE = "Install libfabric 1.17 or later (apt install libfabric-dev, or dnf install libfabric-devel)."
 
 _SOURCES = PACKAGE / "csrc" / "engine"
-_REDUCED_TYPES = ("bfloat16", "float16", "float32", "float64", "int64", "int32", "int8", "uint8")
+_LONGEST_FIRST = ("half_reductions", "moe", "integer_reductions", "float_reductions", "engine", "moves")
 _FLAGS = ("-DWARPWEFT_SEPARATE_COMPILATION", f"-I{get_include()}", f"-I{PACKAGE / 'include'}")
 
 
@@ -37,14 +37,8 @@ def _libraries() -> list[str]:
 def _engine(name: str, flags: Sequence[str], tools: Callable[[], Tools]) -> Library:
     library = digest(Path(get_include()), *words_of("CXXFLAGS"))
     everything = digest(library, _SOURCES, PACKAGE / "include")
-
-    def unit(source: str, *defines: str, inputs: str = everything) -> Unit:
-        return Unit(_SOURCES / source, ("-O2", *flags, *defines), inputs)
-
-    # The longest come first.
-    units = [unit("implementation.cpp", inputs=library), unit("engine.cpp"), unit("moe.cpp"), unit("moves.cpp")]
-    reducing = digest(library, _SOURCES / "calls.hpp", _SOURCES / "kernels.hpp")
-    units += [unit("reductions.cpp", f"-DREDUCED_TYPE={each}", inputs=reducing) for each in _REDUCED_TYPES]
+    units = [Unit(_SOURCES / "implementation.cpp", ("-O2", *flags), library)]
+    units += [Unit(_SOURCES / f"{each}.cpp", ("-O2", *flags), everything) for each in _LONGEST_FIRST]
     return Library(name, tuple(units), tools)
 
 

@@ -31,7 +31,16 @@ refused() {
 # The sources as they are now, committed or not.
 copy_sources() {
   mkdir source
-  cp -r "$root"/{CMakeLists.txt,LICENSE,bench,cmake,examples,include,tests,tools} source
+  cp -r "$root"/{CMakeLists.txt,LICENSE,bench,cmake,examples,include,pyproject.toml,python,tests,tools} source
+}
+
+# The same, as a repository.
+commit_sources() {
+  have git || skip "there is no git"
+  copy_sources
+  git -C source init -q -b main
+  git -C source add .
+  git -C source -c user.name=test -c user.email=test@example.invalid -c commit.gpgsign=false commit -qm Copy
 }
 
 # embed CMAKE_OPTION: warpweft adds no program, test, installed file or flag to the project.
@@ -83,11 +92,7 @@ case $way in
     run ./a.out
     ;;
   FetchContent)
-    have git || skip "there is no git"
-    copy_sources
-    git -C source init -q -b main
-    git -C source add .
-    git -C source -c user.name=test -c user.email=test@example.invalid -c commit.gpgsign=false commit -qm Copy
+    commit_sources
     embed "-DGIT_URL=file://$scratch/source"
     ;;
   add_subdirectory)
@@ -137,10 +142,14 @@ case $way in
   wheel)
     need_packages python3-venv
     python3 -m venv environment
-    quietly environment/bin/pip wheel "$root/cmake/python" -w wheels
-    quietly environment/bin/pip install --no-index "wheels/warpweft-$version-py3-none-any.whl"
+    commit_sources
+    quietly environment/bin/pip wheel ./source -w wheels
     ask() { environment/bin/python -I -c "import warpweft; print(warpweft.$1)"; }
-    [[ $(ask __version__) == "$version" ]]
+    for origin in ./source "git+file://$scratch/source" "wheels/warpweft-$version-py3-none-any.whl"; do
+      quietly environment/bin/pip install --force-reinstall "$origin"
+      [[ $(ask __version__) == "$version" && $(ask 'get_include()') == "$scratch"/environment/* ]]
+      diff -r -x __pycache__ source/python/warpweft/torch "$(ask '__path__[0]')/torch"
+    done
     consume "$(ask 'get_include()')" "-Dwarpweft_DIR=$(ask 'get_cmake_dir()')"
     run out/app
     ;;

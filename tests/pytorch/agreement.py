@@ -121,7 +121,8 @@ def reduce_scatter_single(trial):
 def gather(trial):
     shape = trial.shape()
     outputs = trial.tensors(shape) if trial.job.rank == trial.root else None
-    trial.call(dist.gather, trial.tensor(shape), outputs, trial.root)
+    real = torch.view_as_real if trial.is_gloo and trial.dtype.is_complex else lambda same: same  # Gloo's lacks them
+    trial.call(dist.gather, real(trial.tensor(shape)), outputs and list(map(real, outputs)), trial.root)
     return outputs or []
 
 

@@ -37,8 +37,7 @@ def a_posted_receive_goes_on_while_its_rank_is_in_a_collective(job):
     data = job.full(LONG, -1)
     work = dist.irecv(data, job.left)
     if job.rank == 0:
-        job.meet()
-    dist.send(job.full(LONG, job.rank), job.right) if job.rank == 0 else job.meet()
+        dist.send(job.full(LONG, job.rank), job.right)
     dist.barrier()
     if job.rank != 0:
         dist.send(job.full(LONG, job.rank), job.right)

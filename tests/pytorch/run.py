@@ -21,7 +21,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="of FILE.SCENARIO")
     parser.add_argument("--skip", action="append", default=[], metavar="PATTERN")
-    parser.add_argument("--rounds", type=int, default=4, help="of each random call")
+    parser.add_argument("--rounds", type=int, default=10, help="of each random call")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     chosen = parser.parse_args()

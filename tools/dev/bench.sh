@@ -3,6 +3,8 @@
 # `proxy` counts the proxy's instructions; `queue [OPTION...]` measures the message queue.
 source "$(dirname "$0")/common.sh"
 
+if [[ ${1:-} == pytorch ]]; then exec "$root/tools/dev/pytorch.sh" bench "${@:2}"; fi
+
 need_compiler
 bin=$trees/bench/bin
 

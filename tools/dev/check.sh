@@ -2,7 +2,7 @@
 # ./dev check [STAGE...]: everything that CI runs.
 source "$(dirname "$0")/common.sh"
 
-stages=(test slow lint tsan asan fuzz launchers chaos hip cuda)
+stages=(test slow lint tsan asan fuzz launchers chaos pytorch hip cuda)
 scripts=$root/tools/dev
 
 # Each of the longest configurations runs under one sanitizer here, and under both in `./dev integration`.
@@ -28,6 +28,7 @@ run_stage() {
   case $1 in
     test | lint | fuzz) "$scripts/$1.sh" ;;
     tsan | asan) "$scripts/sanitize.sh" "$1" -E "${left_to_the_other[$1]}" ;;
+    pytorch) "$scripts/pytorch.sh" short ;;
     hip) "$scripts/cross.sh" hip ;;
     cuda) flock "$trees/cuda.lock" "$scripts/cross.sh" cuda ;;
     *)

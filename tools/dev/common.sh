@@ -65,6 +65,14 @@ need_test_tools() {
     python3:python3
 }
 
+# Sets `tidy`. Version 22 does not search the system's headers, which is most of the work for 19. Not every distribution
+# has it.
+need_clang_tidy() {
+  tidy=clang-tidy-22
+  (need_packages "$tidy:$tidy") 2>/dev/null && have "$tidy" || tidy=clang-tidy-19
+  need_packages "$tidy:$tidy"
+}
+
 conda_client() { command -v micromamba || command -v mamba || command -v conda; }
 
 # conda_prefix NAME SPEC...: prints a folder that holds those conda-forge packages. Returns 77 with no conda client.

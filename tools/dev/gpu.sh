@@ -48,6 +48,7 @@ for tool in memcheck synccheck racecheck; do
   step "$tool" suites 15 "The first example under compute-sanitizer"
   step "$tool-tcp" suites 15 "The same over TCP"
 done
+step pytorch suites 60 "The PyTorch back end beside Gloo, if python3 has PyTorch for this GPU"
 step put-issue suites 15 "The time to issue a put_value, on both routes (the aim is 0.3 us)"
 step put-copy suites 15 "A direct put beside a device-to-device copy (the aim is 95%)"
 step put-tcp suites 15 "A put with a signal over TCP, beside bare libfabric"
@@ -101,6 +102,7 @@ elif [[ ! -e $bundle/target ]]; then
   bundle=$trees/gpu-local
   "$root/tools/dev/bundle.sh" --into "$bundle" "${!parts[@]}"
 fi
+if [[ -v wanted[pytorch] ]]; then "$root/tools/dev/pytorch.sh" gpu-build || true; fi # its step reports a failure
 SECONDS=0
 
 target=$(<"$bundle/target")
@@ -166,6 +168,10 @@ choose_command() {
     *check*) # compute-sanitizer may run one kernel at a time, so this is a world of one
       [[ $target == sm_* ]] && have compute-sanitizer || return 1
       command+=(compute-sanitizer --tool "${1%-tcp}" --error-exitcode 1 "$bin/hello")
+      ;;
+    pytorch)
+      "$root/tools/dev/pytorch.sh" gpu-exists || return 1
+      command+=(-u CUDA_MODULE_LOADING "$root/tools/dev/pytorch.sh" gpu "${arguments[@]}")
       ;;
     put-issue) command+=("$bin/warpweft-bench" --work issue --rounds 5) ;;
     put-copy) command+=("$bin/warpweft-bench" --route direct --work put_async --sizes "1M,64M" --rounds 5) ;;

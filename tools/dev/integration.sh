@@ -2,23 +2,13 @@
 # ./dev integration [STAGE...]: the checks that are too slow for CI, or download too much.
 source "$(dirname "$0")/common.sh"
 
-stages=(add_subdirectory pkg-config single-header debian conda conan wheel pytorch launchers-slow scale verbs
-  libfabric slowest gpu-commands hip7 sanitizers)
-
-run_pytorch() {
-  local prefix
-  prefix=$(conda_prefix pytorch pytorch-cpu) || skip "PyTorch needs micromamba, mamba or conda"
-  need_compiler
-  export PYTHONDONTWRITEBYTECODE=1 TORCH_EXTENSIONS_DIR=$trees/pytorch GLOO_SOCKET_IFNAME=lo WARPWEFT_PROVIDER=tcp
-  for direct in 1 0; do
-    WARPWEFT_DIRECT=$direct timeout 600 "$prefix/bin/torchrun" --nproc-per-node 3 --rdzv-backend c10d \
-      --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1 "$root/examples/pytorch/agree_with_gloo.py"
-  done
-}
+stages=(add_subdirectory pkg-config single-header debian conda conan wheel pytorch pytorch-hosts pytorch-cuda
+  pytorch-lint launchers-slow scale verbs libfabric slowest gpu-commands hip7 sanitizers)
 
 run_stage() {
   case $1 in
-    pytorch) run_pytorch ;;
+    pytorch) "$root/tools/dev/pytorch.sh" long ;;
+    pytorch-*) "$root/tools/dev/pytorch.sh" "${1#*-}" ;;
     sanitizers) "$root/tools/dev/sanitize.sh" tsan && "$root/tools/dev/sanitize.sh" asan ;;
     gpu-commands)
       for vendor in hip cuda; do

@@ -3,15 +3,13 @@
 source "$(dirname "$0")/common.sh"
 
 need_packages clang-format-19:clang-format-19
-mapfile -t code < <(find "$root"/{include,tests,tools,examples,bench,docs} \
+mapfile -t code < <(find "$root"/{include,tests,tools,examples,bench,docs,python} \
   -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh' 2>/dev/null | sort)
 if [[ ${1:-} == --fix ]]; then exec clang-format-19 -i "${code[@]}"; fi
 
-# Version 22 does not search the system's headers, which is most of the work for 19. Not every distribution has it.
 need_test_tools
-tidy=clang-tidy-22
-(need_packages "$tidy:$tidy") 2>/dev/null && have "$tidy" || tidy=clang-tidy-19
-need_packages "$tidy:$tidy" shellcheck:shellcheck
+need_clang_tidy
+need_packages shellcheck:shellcheck
 configure lint -DWARPWEFT_WERROR=ON
 
 lint_python() {
@@ -49,7 +47,9 @@ printf '%s\0' "${code[@]}" | grep -zvF "$trees/" | xargs -0 clang-format-19 --dr
 sources=()
 for file in "${code[@]}"; do
   [[ $file == *.cpp ]] || continue
-  if (($# == 0)) && grep -qE '^#include <(mpi\.h|shmem\.h|gloo/|torch/)' "$file" &&
+  if [[ $file == "$root"/python/* ]]; then
+    (($# == 0)) || echo "SKIPPED: clang-tidy on ${file#"$root/"}, which ./dev integration pytorch-lint checks" >&2
+  elif (($# == 0)) && grep -qE '^#include <(mpi\.h|shmem\.h|gloo/|torch/)' "$file" &&
     ! grep -qF "\"$file\"" "$trees/lint/compile_commands.json"; then
     echo "SKIPPED: clang-tidy on ${file#"$root/"}, which this tree cannot build" >&2
   else

@@ -128,7 +128,7 @@ inline void all_to_all(const communicator& on, const at::Tensor& output, const a
     for (const std::int64_t values : *side) *next++ = values * per_value;
   }
   const at::Tensor counts = table.to(on.device, at::kLong, /*non_blocking=*/true);
-  collective_call call = describe(collective::all_to_all_v, in, out, 0);
+  collective_call call = describe(collective::all_to_all_v, in, out, out.numel());
   call.send_counts = static_cast<const std::size_t*>(counts.const_data_ptr());
   call.recv_counts = call.send_counts + on.size;
   on.run(call);

@@ -129,7 +129,7 @@ class point_to_point : public std::enable_shared_from_this<point_to_point> {
     const bool is_idle = pending_.empty();
     lock.unlock();  // callbacks may post, and releasing a tensor can take Python's lock
     for (message& each : ended) {
-      each.data = each.notice = nullptr;  // after a failure, this waits until the memory is free
+      each.data.reset();  // after a failure, this waits until the memory is free
       if (each.work) each.work->announce();
     }
     return is_idle;

@@ -28,7 +28,7 @@ enum class collective : std::uint8_t {
   all_to_all_v,
 };
 
-/// The fields mean what the parameters of warpweft's call do.
+/// The fields mean what the parameters of warpweft's call do. The `count` of an `all_to_all_v` is its capacity.
 struct collective_call {
   collective what = collective::barrier;
   element type = element::uint8;

@@ -1,4 +1,4 @@
-// The functions that launch collectives. Each is in a file of its own, so that they compile side by side.
+// The functions that launch collectives. They are in several files, which compile side by side.
 #pragma once
 
 #include <cstdint>

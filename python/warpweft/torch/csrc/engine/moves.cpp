@@ -20,7 +20,7 @@ void enqueue_as(ww::stream_view on, const ww::team_view& team, const collective_
     case collective::scatter: return ww::scatter(on, team, in, out, call.count, call.root);
     case collective::all_to_all: return ww::all_to_all(on, team, in, out, call.count);
     case collective::all_to_all_v:
-      return ww::all_to_all_v(on, team, in, call.send_counts, out, ww::known_counts{call.recv_counts});
+      return ww::all_to_all_v(on, team, in, call.send_counts, out, ww::known_counts{call.recv_counts, call.count});
     case collective::reduce:
     case collective::all_reduce:
     case collective::reduce_scatter:

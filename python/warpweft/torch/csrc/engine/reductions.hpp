@@ -1,5 +1,7 @@
-// The reductions of one type, REDUCED_TYPE. Each set of kernels takes seconds to compile, so only averages and the sums
-// of gradients get their own, and the other operators share one.
+// The reductions of one type. Each set of kernels takes seconds to compile, so only averages and the sums of gradients
+// get their own, and the other operators share one.
+#pragma once
+
 #include <stdexcept>
 #include <type_traits>
 
@@ -8,7 +10,6 @@
 #include "kernels.hpp"
 
 namespace warpweft_torch {
-namespace {
 
 template <class T, class Op>
 void enqueue_with(ww::stream_view on, const ww::team_view& team, const collective_call& call, Op op) {
@@ -34,8 +35,6 @@ ww::any_operator<T> operator_for(reduce_op op) {
   throw std::logic_error("no kernel has this operator for this type");
 }
 
-}  // namespace
-
 template <element Type>
 void enqueue_reduction(ww::stream_view on, const ww::team_view& team, const collective_call& call) {
   using T = type_of<Type>;
@@ -47,7 +46,5 @@ void enqueue_reduction(ww::stream_view on, const ww::team_view& team, const coll
   }
   enqueue_with<T>(on, team, call, operator_for<T>(call.op));
 }
-
-template void enqueue_reduction<element::REDUCED_TYPE>(ww::stream_view, const ww::team_view&, const collective_call&);
 
 }  // namespace warpweft_torch
