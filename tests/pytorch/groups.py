@@ -42,6 +42,18 @@ def a_device_mesh_has_a_group_for_each_dimension(job):
     expect_equal(total, job.full(3, sum(range(job.size))))
 
 
+@scenario
+def a_rank_need_not_wait_for_its_peers_to_destroy_a_group(job):
+    group = dist.new_group()
+    began = time.monotonic()
+    if job.rank == 0:
+        dist.destroy_process_group(group)
+    dist.barrier()
+    assert time.monotonic() - began < 9, "it waited until the world gave up on its peers"
+    if job.rank != 0:
+        dist.destroy_process_group(group)
+
+
 def use_a_group(job):
     group = dist.new_group()
     dist.all_reduce(job.full(3, 1), group=group, async_op=True).wait()

@@ -12,7 +12,7 @@ source "$root/tools/dev/toolchains.sh"
 
 tests=$root/tests/pytorch
 export TORCH_EXTENSIONS_DIR=$trees/pytorch/cache MAX_JOBS=$jobs OMP_NUM_THREADS=1
-export GLOO_SOCKET_IFNAME=lo WARPWEFT_INTERFACE=lo WARPWEFT_PROVIDER=tcp PYTHONWARNINGS=ignore::FutureWarning
+export GLOO_SOCKET_IFNAME=lo WARPWEFT_INTERFACE=lo WARPWEFT_PROVIDER=tcp PYTHONWARNINGS=ignore
 
 # After it, `python` has this checkout's package. The CPU engine needs no PyTorch, so it builds during the download.
 use_conda_pytorch() {
@@ -95,7 +95,7 @@ case ${1:-} in
   short)
     use_conda_pytorch
     builds_once
-    WARPWEFT_DIRECT=0 on_ranks 2 "$tests/run.py" --skip 'training.fsdp2' | tail -n 1
+    WARPWEFT_DIRECT=0 on_ranks 2 "$tests/run.py" | tail -n 1
     names_the_killed 2 on_ranks 3
     ;;
   long)

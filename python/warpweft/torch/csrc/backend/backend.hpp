@@ -35,7 +35,7 @@ class backend final : public group_backend {
       who.global_ranks.push_back(global.empty() ? member : global[static_cast<std::size_t>(member)]);
     }
     auto made = c10::make_intrusive<backend>(who, *store, options->timeout, finder_);
-    if (bound_device_id_) made->eagerConnectSingleDevice(*bound_device_id_);
+    if (bound_device_id_ && members()->engines().gpu()) made->eagerConnectSingleDevice(*bound_device_id_);
     return made;
   }
 

@@ -15,13 +15,15 @@
 
 #include "../engine/engine.hpp"
 #include "identity.hpp"
+#include "lingering.hpp"
 
 namespace warpweft_torch {
 
 inline c10::Stream current_stream(c10::Device on) { return c10::impl::VirtualGuardImpl(on.type()).getStream(on); }
 
-inline c10::Stream pooled_stream(c10::Device on) {
-  return c10::impl::VirtualGuardImpl(on.type()).getStreamFromGlobalPool(on);
+/// Kernels that wait for peers must not be on an `urgent` one, where copies would be stuck behind them.
+inline c10::Stream pooled_stream(c10::Device on, bool urgent) {
+  return c10::impl::VirtualGuardImpl(on.type()).getStreamFromGlobalPool(on, urgent);
 }
 
 /// Its calls act as PyTorch's operators do: on the CPU they have ended when they return, and on a GPU they are on the
@@ -118,13 +120,16 @@ class communicators {
 
   /// Each world ends once its last user has let go.
   void close() {
-    const auto last = both();  // so that they end outside the lock
-    const std::scoped_lock lock(mutex_);
-    cpu_ = gpu_ = nullptr;
+    std::unique_lock lock(mutex_);
+    auto last = std::make_shared<pair>(pair{std::move(cpu_), std::move(gpu_)});
+    lock.unlock();
+    lingering::release(std::move(last));
   }
 
  private:
-  [[nodiscard]] std::array<std::shared_ptr<communicator>, 2> both() const {
+  using pair = std::array<std::shared_ptr<communicator>, 2>;
+
+  [[nodiscard]] pair both() const {
     const std::scoped_lock lock(mutex_);
     return {cpu_, gpu_};
   }

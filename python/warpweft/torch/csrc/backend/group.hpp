@@ -16,6 +16,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "point_to_point.hpp"
 #include "start_up.hpp"
@@ -95,11 +96,10 @@ class group {
     submit({{"warpweft:start-up on the GPU", c10d::OpType::UNKNOWN}, at::kCPU}, join)->wait();
   }
 
-  /// Waits for what this rank has enqueued on its GPU, if the group has used one.
-  void drain_gpu() const {
-    if (const auto gpu = engines_->gpu()) {
-      c10::impl::VirtualGuardImpl(gpu->device.type()).synchronizeDevice(gpu->device.index());
-    }
+  /// The GPU's streams that have had this group's calls.
+  [[nodiscard]] std::vector<c10::Stream> used_streams() {
+    const std::scoped_lock lock(launching_);
+    return used_streams_;
   }
 
   /// Waits for this rank's calls, and ends its part in the group.
@@ -107,6 +107,11 @@ class group {
     const std::scoped_lock lock(closing_);
     if (std::exchange(closed_, true)) return;
     worker_->stop();
+    try {
+      for (const c10::Stream& each : used_streams()) each.synchronize();
+    } catch (const std::exception& crash) {
+      engines_->abort(message_of(crash));
+    }
     messages_->close(timeout());
     engines_->close();
   }
@@ -118,7 +123,7 @@ class group {
   }
 
   void start(c10::Device on, const std::string& library, decltype(join_request::all_gather) all_gather) {
-    const std::optional<int> index = on.is_cpu() ? 0 : on.index();
+    const int index = on.is_cpu() ? 0 : on.index();
     engines_->add(start_engine(library, {who().rank, who().size, index, timeout(), std::move(all_gather)}), on);
   }
 
@@ -162,13 +167,14 @@ class group {
     if (terms.is_async) {
       c10::Event ready(terms.device.type());
       ready.record(stream);
-      if (!own_stream_) own_stream_ = pooled_stream(terms.device);
+      if (!own_stream_) own_stream_ = pooled_stream(terms.device, /*urgent=*/false);
       ready.block(stream = *own_stream_);
       const c10::impl::VirtualGuardImpl gpu(terms.device.type());
       for (const tensor_list* used : {&terms.inputs, &terms.outputs}) {  // even if the caller drops them and the work
         for (const at::Tensor& each : *used) gpu.recordDataPtrOnStream(each.storage().data_ptr(), stream);
       }
     }
+    if (std::ranges::count(used_streams_, stream) == 0) used_streams_.push_back(stream);
     const c10::StreamGuard on(stream);
     auto work = c10::make_intrusive<stream_work>(engines_, terms.name, terms.inputs, terms.outputs);
     if (const std::exception_ptr failure = attempt(*engines_, terms, run)) std::rethrow_exception(failure);
@@ -185,6 +191,7 @@ class group {
 
   std::mutex launching_;  // keeps the kernels of one call together
   std::optional<c10::Stream> own_stream_;
+  std::vector<c10::Stream> used_streams_;
 
   std::mutex closing_;
   bool closed_ = false;

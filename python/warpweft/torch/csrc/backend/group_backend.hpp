@@ -52,7 +52,7 @@ class group_backend : public c10d::Backend {
     if (group_->is_inherited()) return;
     std::exception_ptr failure;
     try {
-      group_->drain_gpu();
+      for (const c10::Stream& each : group_->used_streams()) each.synchronize();
       const auto gpu = group_->engines().gpu();
       if (gpu && !group_->engines().is_aborted()) gpu->world().check();
     } catch (const std::exception& thrown) {
@@ -84,11 +84,13 @@ class group_backend : public c10d::Backend {
     return post({"warpweft:recv", c10d::OpType::RECVANYSOURCE}, tensors, message::anyone, tag);
   }
 
-  /// It blocks the host, so it is the CPU engine's on any device.
+  /// It is the CPU engine's on any device, and first waits for the GPU's current stream and the group's earlier calls.
   work_ptr barrier(const c10d::BarrierOptions& options) override {
-    const auto meet = [members = group_.get()](const communicator& on) {  // a group outlasts its jobs
-      members->drain_gpu();
-      members->engines().check();
+    std::vector<c10::Stream> streams = group_->used_streams();
+    if (const auto gpu = group_->engines().gpu()) streams.push_back(current_stream(gpu->device));
+    const auto meet = [streams, &engines = group_->engines()](const communicator& on) {  // a group outlasts its jobs
+      for (const c10::Stream& each : streams) each.synchronize();
+      engines.check();
       on.run({.what = collective::barrier});
     };
     return submit({{"warpweft:barrier", c10d::OpType::BARRIER}, at::kCPU, options.asyncOp, options.timeout}, meet);

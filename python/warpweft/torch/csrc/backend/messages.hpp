@@ -50,17 +50,23 @@ struct message {
     return (peer == anyone || peer == arrived.source) && label::of(arrived).tag == tag;
   }
 
-  /// Its data is that of the current stream.
-  void start_send(const communicators& group, std::uint16_t serial) {
-    const std::shared_ptr<communicator> gpu = tensor.is_cpu() ? nullptr : group.gpu();
-    const std::uint64_t bits = label{tag, tensor.scalar_type(), gpu ? label::kind::notice : label::kind::data, serial}.bits();
-    engine& cpu = group.cpu()->world();
-    buffer = plain(gpu ? tensor : tensor.cpu());
-    if (gpu) {
+  /// Takes its place in the current stream. `gpu` is the engine that will carry a send's data, or null.
+  void prepare(const communicator* gpu) {
+    if (is_send) {
+      buffer = plain(gpu != nullptr ? tensor : tensor.cpu());
+    } else if (!tensor.is_cpu()) {
+      ready.emplace(tensor.device().type()).record(current_stream(tensor.device()));
+    }
+  }
+
+  void start_send(const communicators& group, const communicator* gpu, std::uint16_t serial) {
+    const std::uint64_t bits = label{tag, tensor.scalar_type(), gpu != nullptr ? label::kind::notice : label::kind::data, serial}.bits();
+    const std::shared_ptr<communicator> cpu = group.cpu();
+    if (gpu != nullptr) {
       data = gpu->world().send(gpu->stream(), peer, bits, buffer.const_data_ptr(), buffer.nbytes());
-      notice = cpu.send(std::nullopt, peer, bits, nullptr, 0);
+      notice = cpu->world().send(std::nullopt, peer, bits, nullptr, 0);
     } else {
-      data = cpu.send(std::nullopt, peer, bits, buffer.const_data_ptr(), buffer.nbytes());
+      data = cpu->world().send(std::nullopt, peer, bits, buffer.const_data_ptr(), buffer.nbytes());
     }
   }
 
@@ -70,7 +76,7 @@ struct message {
     if (!data->test() || (notice && !notice->test())) return false;
     if (is_send || !work || buffer.is_same(tensor)) return true;
     c10::OptionalStreamGuard aside;
-    if (!tensor.is_cpu()) aside.reset_stream(pooled_stream(tensor.device()));
+    if (!tensor.is_cpu()) aside.reset_stream(pooled_stream(tensor.device(), /*urgent=*/true));
     tensor.copy_(buffer);
     if (!tensor.is_cpu()) current_stream(tensor.device()).synchronize();
     return true;

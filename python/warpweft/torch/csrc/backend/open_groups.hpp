@@ -25,7 +25,7 @@ class open_groups {
     return made;
   }
 
-  /// With a `failure`, it aborts them first. They close at the same time, since each lingers for its peers.
+  /// With a `failure`, it aborts them first. They close at the same time, since each may wait for its peers.
   static void close_all(const std::string& failure) {
     std::unique_lock lock(mutex_);
     const std::vector<std::weak_ptr<group>> groups = std::exchange(groups_, {});
@@ -37,6 +37,8 @@ class open_groups {
       if (!failure.empty()) open->engines().abort(failure);
       closers.emplace_back([open] { open->close(); });
     }
+    closers.clear();
+    lingering::await_all();
   }
 
  private:

@@ -40,12 +40,13 @@ class point_to_point : public std::enable_shared_from_this<point_to_point> {
     next.peer = peer;
     next.tag = tag;
     next.tensor = tensor;
-    if (!next.is_send && !tensor.is_cpu()) next.ready.emplace(tensor.device().type()).record(current_stream(tensor.device()));
+    const std::shared_ptr<communicator> gpu = tensor.is_cpu() ? nullptr : group_->gpu();
+    next.prepare(gpu.get());
     try {
       const std::scoped_lock lock(mutex_);
       group_->check();
       if (closing_) throw std::runtime_error("the process group has been destroyed");
-      if (next.is_send) next.start_send(*group_, serial_++);
+      if (next.is_send) next.start_send(*group_, gpu.get(), serial_++);
       pending_.splice(pending_.end(), added);
       may_match_ = true;
       if (!thread_.joinable()) thread_ = std::thread([self = shared_from_this()] { self->serve(); });

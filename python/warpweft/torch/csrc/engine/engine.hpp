@@ -114,7 +114,7 @@ struct engine : pinned {
 struct join_request {
   int rank;
   int size;
-  std::optional<int> device;
+  int device;
   std::chrono::nanoseconds timeout;
   std::function<void(std::span<const std::byte> mine, std::span<std::byte> everyone)> all_gather;
 };
