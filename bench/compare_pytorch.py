@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import os
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed import ProcessGroup
 
 import warpweft.torch  # noqa: F401
 
@@ -20,7 +21,7 @@ TARGETS = {"same host": 2.0, "TCP": 1.0}
 Step = Callable[[], None]
 
 
-def all_reduce_step(size: int, group: Any) -> Step:
+def all_reduce_step(size: int, group: ProcessGroup) -> Step:
     data = torch.ones(size // 4)
     dist.all_reduce(data, group=group)
     assert (data == dist.get_world_size()).all(), "the sum is wrong"
@@ -32,7 +33,7 @@ def all_reduce_step(size: int, group: Any) -> Step:
     return step
 
 
-def ddp_step(group: Any) -> Step:
+def ddp_step(group: ProcessGroup) -> Step:
     """A transformer of 3.2 million parameters, on 32 tokens for each rank."""
     layers = (torch.nn.TransformerEncoderLayer(256, 4, 1024, 0.0, batch_first=True) for _ in range(4))
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers), process_group=group)
@@ -47,7 +48,7 @@ def ddp_step(group: Any) -> Step:
     return step
 
 
-def sample(step: Step, repeats: int, referee: Any) -> float:
+def sample(step: Step, repeats: int, referee: ProcessGroup) -> float:
     """The seconds for one step, on the slowest rank. An untimed one brings the ranks into step."""
     step()
     began = time.perf_counter()
@@ -58,7 +59,7 @@ def sample(step: Step, repeats: int, referee: Any) -> float:
     return seconds.item()
 
 
-def medians(steps: dict[str, Step], rounds: int, referee: Any) -> dict[str, float]:
+def medians(steps: dict[str, Step], rounds: int, referee: ProcessGroup) -> dict[str, float]:
     """A sample lasts about 50 ms."""
     repeats = {name: max(3, int(0.05 / sample(step, 3, referee))) for name, step in steps.items()}
     samples = [{name: sample(step, repeats[name], referee) for name, step in steps.items()} for _ in range(rounds)]
@@ -72,19 +73,22 @@ def main() -> None:
 
     dist.init_process_group("gloo")
     gloo = dist.group.WORLD
-    groups: dict[str, Any] = {"Gloo": gloo}
+    groups: dict[str, ProcessGroup] = {"Gloo": gloo}
     for route in TARGETS:
         os.environ["WARPWEFT_DIRECT"] = "0" if route == "TCP" else "1"
         groups[route] = dist.new_group(backend="warpweft")
 
-    works = {f"`all_reduce`, {name}": lambda group, size=size: all_reduce_step(size, group) for name, size in SIZES.items()}
+    works: dict[str, Callable[[ProcessGroup], Step]] = {
+        f"`all_reduce`, {name}": functools.partial(all_reduce_step, size) for name, size in SIZES.items()
+    }
+    works["A DDP step"] = ddp_step
     lines = [f"| Work | Gloo, µs | {' | '.join(f'{route}, µs | Speed' for route in TARGETS)} |", "|---" * 6 + "|"]
-    for work, make in {**works, "A DDP step": ddp_step}.items():
+    for work, make in works.items():
         seconds = medians({name: make(group) for name, group in groups.items()}, rounds, gloo)
         cells = [work, f"{seconds['Gloo'] * 1e6:,.1f}"]
         for route, target in TARGETS.items():
             speed = seconds["Gloo"] / seconds[route]
-            missed = f" (the aim is {target:g})" if work in works and speed < target else ""
+            missed = f" (the aim is {target:g})" if make is not ddp_step and speed < target else ""
             cells += [f"{seconds[route] * 1e6:,.1f}", f"{speed:.2f}{missed}"]
         lines.append(f"| {' | '.join(cells)} |")
     if dist.get_rank() == 0:

@@ -24,7 +24,7 @@ class BuildError(ImportError):
 
 @dataclass(frozen=True)
 class Unit:
-    """One run of the compiler. `inputs` is a digest of all that it reads, and of whatever `Library.tools` depends on."""
+    """One run of the compiler. `inputs` is a digest of all that it reads, and of what `Library.tools` depends on."""
 
     source: Path
     flags: tuple[str, ...]
@@ -62,7 +62,7 @@ def cache_folder() -> Path:
 
 
 def digest(*parts: str | Path) -> str:
-    """A path stands for the contents of its C++ files, so a package that is moved or installed again keeps its cache."""
+    """A path stands for the contents of its C++ files, so a package that is installed again keeps its cache."""
     hashed = hashlib.sha256(f"{platform.machine()} {os.confstr('CS_GNU_LIBC_VERSION')}".encode())
     for part in parts:
         if isinstance(part, str):
@@ -89,7 +89,9 @@ def host_compiler() -> list[str]:
     compiler = words_of("CXX") or ["c++"]
     cure = "Install GCC 11 or later (apt install g++, or dnf install gcc-c++), or name a compiler in CXX."
     if shutil.which(compiler[0]) is None:
-        raise BuildError(f"warpweft needs a C++ compiler for its first import, and '{compiler[0]}' was not found. {cure}")
+        raise BuildError(
+            f"warpweft needs a C++ compiler for its first import, and '{compiler[0]}' was not found. {cure}"
+        )
     compiler = [*compiler, "-std=c++20", *words_of("CXXFLAGS")]
     require(compiler, ["-fsyntax-only"], "#include <span>\nstd::span<int> s;", f"warpweft needs C++20. {cure}")
     return compiler
@@ -136,7 +138,9 @@ def _produce(command: Sequence[str], target: Path) -> None:
     try:
         ran = subprocess.run([*command, "-o", str(partial)], capture_output=True, text=True, errors="replace")
         if ran.returncode != 0:
-            raise BuildError(f"warpweft could not build {target.name}:\n{shlex.join(command)}\n{ran.stdout}{ran.stderr}")
+            raise BuildError(
+                f"warpweft could not build {target.name}:\n{shlex.join(command)}\n{ran.stdout}{ran.stderr}"
+            )
         sys.stderr.write(ran.stderr)
         partial.replace(target)
     finally:

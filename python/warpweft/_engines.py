@@ -28,8 +28,8 @@ def _libraries() -> list[str]:
         "#include <rdma/fabric.h>\n"
         "static_assert(FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION) >= FI_VERSION(1, 17));\n"
         "int main() { return fi_version() == 0; }",
-        f"warpweft needs libfabric and its headers. {LIBFABRIC_CURE} If it is in a place of its own, add that to CPATH, "
-        "LIBRARY_PATH and LD_LIBRARY_PATH.",
+        f"warpweft needs libfabric and its headers. {LIBFABRIC_CURE} If it is in a place of its own, add that to "
+        "CPATH, LIBRARY_PATH and LD_LIBRARY_PATH.",
     )
     return libraries
 

@@ -55,7 +55,9 @@ def two_layers_give_the_serial_outputs_and_gradients(job):
     ]:
         moe = wt.MoE(EXPERTS, TOP_K, MOST, HIDDEN, dtype=dtype, device=job.device, **options)
         matrix = matrices().to(job.device, dtype).requires_grad_()
-        got = run_model(lambda *given, moe=moe: parallel_layer(moe, job.rank * moe.local_experts, *given), job.rank, matrix)
+        got = run_model(
+            lambda *given, moe=moe: parallel_layer(moe, job.rank * moe.local_experts, *given), job.rank, matrix
+        )
         dist.all_reduce(matrix.grad)
         torch.testing.assert_close(
             [*got, matrix.grad.float()], [*wanted, whole.grad], rtol=error, atol=error, check_device=False

@@ -21,7 +21,9 @@ def ranks_that_disagree_all_raise_in_that_call(job):
 
     for words, call in {
         "all_reduce.count 9": lambda group: dist.all_reduce(job.full(9 if odd else 0, 1), group=group),
-        "op maximum": lambda group: dist.all_reduce(job.full(9, 1), dist.ReduceOp.MAX if odd else dist.ReduceOp.MIN, group),
+        "op maximum": lambda group: dist.all_reduce(
+            job.full(9, 1), dist.ReduceOp.MAX if odd else dist.ReduceOp.MIN, group
+        ),
         "type int32": lambda group: dist.broadcast(job.full(500, 1, torch.int32 if odd else torch.float32), 0, group),
         "broadcast.count 500": broadcast_or_reduce,
         "root 1": lambda group: dist.reduce(job.full(500, 1), 1 if odd else 0, group=group),
@@ -66,13 +68,22 @@ def a_time_out_names_the_rank_that_did_not_come(job):
     for seconds, words, call in [
         (0.2, "after 0.2 s", lambda group: dist.all_reduce(job.full(1, 1), group=group)),
         (0.2, "after 200 ms", lambda group: dist.recv(job.full(1, 1), job.size - 1, group)),
-        (60, "after 0.2 s", lambda group: dist.monitored_barrier(group, brief)),
+        (60, "after 0.2 s", lambda group: dist.barrier(group, timeout=brief)),
     ]:
         with job.own_group(seconds) as group:
             if not job.is_last:
                 with expect_error(Error, "timed out", words, awaited):
                     call(group)
                     job.settle(group)
+
+
+@scenario
+def a_monitored_barrier_names_every_rank_that_did_not_come(job):
+    dist.monitored_barrier()
+    with job.own_group() as group:
+        if job.rank == 0:
+            with expect_error(Error, "monitored_barrier", *(f"rank {rank}" for rank in range(1, job.size))):
+                dist.monitored_barrier(group, timedelta(milliseconds=50))
 
 
 @scenario

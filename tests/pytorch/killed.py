@@ -25,7 +25,10 @@ def main():
         dist.recv(torch.ones(1), victim) if rank % 2 else dist.all_reduce(torch.ones(100_000))
     except dist.DistBackendError as error:
         seconds = time.time() - death.item()
-        assert f"{call} on rank {rank}" in str(error) and f"rank {victim}" in str(error) and seconds < 2, (seconds, error)
+        assert f"{call} on rank {rank}" in str(error) and f"rank {victim}" in str(error) and seconds < 2, (
+            seconds,
+            error,
+        )
         print(f"named after {seconds:.3f} s: {error}\n", end="", flush=True)
     dist.destroy_process_group()
 

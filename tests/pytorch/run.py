@@ -33,7 +33,9 @@ def main():
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
         torch.cuda.set_device(device)
     dist.init_process_group("warpweft", timeout=timedelta(seconds=60))
-    job = Job(dist.get_rank(), dist.get_world_size(), device, dist.new_group(backend="gloo"), chosen.rounds, chosen.seed)
+    job = Job(
+        dist.get_rank(), dist.get_world_size(), device, dist.new_group(backend="gloo"), chosen.rounds, chosen.seed
+    )
 
     def matches(name, patterns):
         return any(fnmatch.fnmatch(name, pattern) for pattern in patterns)

@@ -13,7 +13,10 @@ from torch.multiprocessing.reductions import StorageWeakRef
 @scenario
 def many_calls_in_flight_run_in_order(job):
     data = job.full(1000, 1, torch.int64)
-    works = [dist.all_reduce(data, dist.ReduceOp.SUM if i % 20 == 0 else dist.ReduceOp.MAX, async_op=True) for i in range(100)]
+    works = [
+        dist.all_reduce(data, dist.ReduceOp.SUM if i % 20 == 0 else dist.ReduceOp.MAX, async_op=True)
+        for i in range(100)
+    ]
     dist.barrier()
     assert all(work.is_completed() for work in works)
     expect_equal(works[-1].get_future().wait(), [job.full(1000, job.size**5, torch.int64)])

@@ -47,7 +47,7 @@ on_ranks() {
 builds_once() {
   local log=$trees/pytorch/first-import
   rm -f "$TORCH_EXTENSIONS_DIR"/warpweft/backend-*.so
-  on_ranks 3 "$tests/run.py" "$@" 2>&1 | tee "$log"
+  on_ranks 3 "$tests/run.py" 2>&1 | tee "$log"
   [[ $(grep -c '^warpweft: building backend' "$log") == 1 ]] || die "three ranks did not build exactly once"
 }
 

@@ -116,8 +116,12 @@ class service {
     const fault_record& record = setup_.shared->fault;
     const std::uint32_t code = __atomic_load_n(&record.code, __ATOMIC_ACQUIRE);  // pairs with `publish_fault`
     if (code == 0 || has_failed()) return;
-    const fault_context world{control_.rank,           control_.size,        static_cast<int>(setup_.rings.size()),
-                              seconds(kernel_timeout_.load()), setup_.shared->words, setup_.shared->peer_call};
+    const fault_context world{control_.rank,
+                              control_.size,
+                              static_cast<int>(setup_.rings.size()),
+                              seconds(kernel_timeout_.load()),
+                              setup_.shared->words,
+                              setup_.shared->peer_call};
     const auto cause = static_cast<status>(code);
     control_.fail(cause,
                   describe(record, world) + (cause == status::timeout ? name_departed() + name_late_copy() : ""));

@@ -10,11 +10,13 @@ from typing import Any, Union
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import _DistributedBackendOptions
 
 from . import _native
 
 NAME = "warpweft"
 Device = Union[torch.device, str, int, None]
+Native = Any  # an object of the compiled module
 
 
 def register() -> None:
@@ -23,7 +25,7 @@ def register() -> None:
     dist.Backend.register_backend(NAME, _make_backend, extended_api=True, devices=["cpu", "cuda"])
 
 
-def _make_backend(group: Any, pg_options: object) -> Any:
+def _make_backend(group: _DistributedBackendOptions, pg_options: object) -> Native:
     _close_at_exit(os.getpid())
     return _native.module().make_backend(
         group.store, group.group_rank, group.group_size, group.timeout, group.group_id, group.global_ranks_in_group
@@ -46,7 +48,7 @@ def resolve(device: Device) -> torch.device:
     return torch.empty(0, device=device).device
 
 
-def backend_of(group: dist.ProcessGroup | None, device: torch.device) -> Any:
+def backend_of(group: dist.ProcessGroup | None, device: torch.device) -> Native:
     if group is None and not dist.is_initialized():
         raise RuntimeError('warpweft: there is no process group yet; call init_process_group("warpweft") first')
     chosen = dist.group.WORLD if group is None else group

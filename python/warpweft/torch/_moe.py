@@ -9,13 +9,15 @@ import torch
 import torch.distributed as dist
 from torch.autograd.function import once_differentiable
 
-from ._groups import Device, backend_of, resolve
+from ._groups import Device, Native, backend_of, resolve
+
+_Context = Any  # autograd's, which takes any attribute
 
 
 @dataclass(frozen=True)
 class _Route:
     exchange: MoE
-    native: Any
+    native: Native
     tokens: int
     unused: torch.Tensor  # a flag for each row
 
@@ -119,7 +121,7 @@ class _Dispatch(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, moe: MoE, tokens: torch.Tensor, experts: torch.Tensor, weights: torch.Tensor
+        ctx: _Context, moe: MoE, tokens: torch.Tensor, experts: torch.Tensor, weights: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor, _Route]:
         native = moe._native.dispatch(_plain(tokens), _plain(experts), _plain(weights))
         rows = len(moe._tokens) if moe._fixed_shape else int(moe._offsets[-1])
@@ -128,7 +130,7 @@ class _Dispatch(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, of_rows: torch.Tensor, of_row_weights: torch.Tensor, _: None) -> tuple[Any, ...]:
+    def backward(ctx: _Context, of_rows: torch.Tensor, of_row_weights: torch.Tensor, _: None) -> tuple[Any, ...]:
         # Both are sent whatever this rank needs, since another may need them.
         route: _Route = ctx.route
         moe = route.exchange
@@ -142,14 +144,14 @@ class _Combine(torch.autograd.Function):
     """Its gradient is a dispatch along the same route."""
 
     @staticmethod
-    def forward(ctx: Any, route: _Route, results: torch.Tensor, row_weights: torch.Tensor) -> torch.Tensor:
+    def forward(ctx: _Context, route: _Route, results: torch.Tensor, row_weights: torch.Tensor) -> torch.Tensor:
         ctx.route = route
         ctx.save_for_backward(results, row_weights)
         return route.exchange._combine(route, results, weighted=True)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, of_out: torch.Tensor) -> tuple[Any, ...]:
+    def backward(ctx: _Context, of_out: torch.Tensor) -> tuple[Any, ...]:
         route: _Route = ctx.route
         results, row_weights = ctx.saved_tensors
         route.exchange._native.dispatch_again(route.native, _plain(of_out))

@@ -81,9 +81,13 @@ def _find_compiler(name: str, home_variables: tuple[str, ...], usual_home: str, 
 def gpu_engine(architecture: str) -> Library:
     """For NVIDIA's sm_90 and the like, or AMD's gfx942."""
     if architecture.startswith("gfx"):
-        return hip_engine(architecture, lambda: _find_compiler("hipcc", ("ROCM_PATH", "ROCM_HOME"), "/opt/rocm", "ROCm"))
+        return hip_engine(
+            architecture, lambda: _find_compiler("hipcc", ("ROCM_PATH", "ROCM_HOME"), "/opt/rocm", "ROCm")
+        )
     toolkit = "the CUDA toolkit 12 or later"
-    return cuda_engine(architecture, lambda: _find_compiler("nvcc", ("CUDA_HOME", "CUDA_PATH"), "/usr/local/cuda", toolkit))
+    return cuda_engine(
+        architecture, lambda: _find_compiler("nvcc", ("CUDA_HOME", "CUDA_PATH"), "/usr/local/cuda", toolkit)
+    )
 
 
 def architecture_of(device: torch.device) -> str:

@@ -63,7 +63,7 @@ def zeros(
     device: Device = None,
     group: dist.ProcessGroup | None = None,
 ) -> torch.Tensor:
-    """As `torch.zeros`, but in a window, where the group's long collectives use it with no copy. Every rank calls it."""
+    """As `torch.zeros`, but in a window, where long collectives use it with no copy. Every rank calls it."""
     return Window(torch.empty(*shape, device="meta").shape, dtype=dtype, device=device, group=group).tensor
 
 

@@ -63,7 +63,8 @@ class backend final : public group_backend {
     const at::Tensor& tensor = given.only(tensors);
     given.require(options.reduceOp.op_ == c10d::ReduceOp::SUM, "sparse tensors support only ReduceOp.SUM");
     c10d::AllreduceOptions chosen = options;
-    chosen.asyncOp = options.asyncOp && tensor.is_cpu();  // the host waits for the sizes, and the tensor gets new memory
+    chosen.asyncOp =
+        options.asyncOp && tensor.is_cpu();  // the host waits for the sizes, and the tensor gets new memory
     return run({"warpweft:all_reduce", op::_ALLREDUCE_SPARSE}, chosen, tensors, tensors,
                [=](const communicator& on) { all_reduce_sparse(on, tensor); });
   }
@@ -108,7 +109,8 @@ class backend final : public group_backend {
   }
 
   /// `lists` has a list like `inputs` for each rank.
-  work_ptr allgather_coalesced(list_of_lists& lists, tensor_list& inputs, const c10d::AllgatherOptions& options) override {
+  work_ptr allgather_coalesced(list_of_lists& lists, tensor_list& inputs,
+                               const c10d::AllgatherOptions& options) override {
     const arguments given = checks("all_gather_coalesced");
     given.require(std::ssize(lists) == size_, "there are ", lists.size(), " output lists for ", size_, " ranks");
     tensor_list outputs;
@@ -162,7 +164,8 @@ class backend final : public group_backend {
                [=](const communicator& on) { warpweft_torch::scatter(on, output, inputs, root); });
   }
 
-  work_ptr reduce_scatter(tensor_list& outputs, list_of_lists& lists, const c10d::ReduceScatterOptions& options) override {
+  work_ptr reduce_scatter(tensor_list& outputs, list_of_lists& lists,
+                          const c10d::ReduceScatterOptions& options) override {
     const arguments given = checks("reduce_scatter");
     const at::Tensor& output = given.only(outputs);
     const tensor_list& inputs = given.only(lists);
@@ -173,7 +176,8 @@ class backend final : public group_backend {
                [=](const communicator& on) { warpweft_torch::reduce_scatter(on, output, inputs, plan); });
   }
 
-  work_ptr reduce_scatter_single(at::Tensor& output, at::Tensor& input, const c10d::ReduceScatterOptions& options) override {
+  work_ptr reduce_scatter_single(at::Tensor& output, at::Tensor& input,
+                                 const c10d::ReduceScatterOptions& options) override {
     return reduce_scatter_each({"warpweft:reduce_scatter", op::_REDUCE_SCATTER_BASE}, {output}, {input}, options);
   }
 
@@ -211,7 +215,8 @@ class backend final : public group_backend {
   template <class CallOptions>
   work_ptr run(call_name name, const CallOptions& options, tensor_list inputs, tensor_list outputs, group::body body) {
     const c10::Device device = (inputs.empty() ? outputs : inputs).front().device();
-    return submit({name, device, options.asyncOp, options.timeout, std::move(inputs), std::move(outputs)}, std::move(body));
+    return submit({name, device, options.asyncOp, options.timeout, std::move(inputs), std::move(outputs)},
+                  std::move(body));
   }
 
   [[nodiscard]] const at::Tensor& own_of(const tensor_list& parts) const {
@@ -228,7 +233,8 @@ class backend final : public group_backend {
     return lists.front();
   }
 
-  static std::vector<reduction> plan_each(const arguments& given, const tensor_list& tensors, const c10d::ReduceOp& with) {
+  static std::vector<reduction> plan_each(const arguments& given, const tensor_list& tensors,
+                                          const c10d::ReduceOp& with) {
     given.require(!tensors.empty(), "it was given no tensor");
     std::vector<reduction> plans;
     for (const at::Tensor& each : tensors) {
@@ -245,7 +251,8 @@ class backend final : public group_backend {
     for (std::size_t i = 0; i < inputs.size(); ++i) given.whole_of(inputs[i], outputs[i]);
     const std::vector<reduction> plans = plan_each(given, inputs, options.reduceOp);
     return run(name, options, inputs, outputs, [=](const communicator& on) {
-      for (std::size_t i = 0; i < inputs.size(); ++i) warpweft_torch::reduce_scatter(on, outputs[i], inputs[i], plans[i]);
+      for (std::size_t i = 0; i < inputs.size(); ++i)
+        warpweft_torch::reduce_scatter(on, outputs[i], inputs[i], plans[i]);
     });
   }
 

@@ -16,7 +16,8 @@ namespace warpweft_torch {
 inline collective_call describe(collective what, const at::Tensor& in, const at::Tensor& out, std::int64_t count,
                                 int root = 0, reduce_op op = reduce_op::none) {
   const wire_type wire = wire_type_of(in.scalar_type());
-  return {what, wire.type, in.const_data_ptr(), out.data_ptr(), static_cast<std::size_t>(count) * wire.per_value, root, op};
+  return {what, wire.type, in.const_data_ptr(), out.data_ptr(), static_cast<std::size_t>(count) * wire.per_value,
+          root, op};
 }
 
 inline void broadcast(const communicator& on, const at::Tensor& tensor, int root) {
@@ -60,7 +61,8 @@ inline void reduce_scatter(const communicator& on, const at::Tensor& output, con
 inline void reduce_scatter(const communicator& on, const at::Tensor& output, const tensor_list& inputs,
                            const reduction& plan) {
   if (are_even(inputs)) return reduce_scatter(on, output, pack(inputs), plan);
-  const at::Tensor own = at::empty(output.sizes(), output.options());  // `output` may be an input that is yet to be read
+  const at::Tensor own =
+      at::empty(output.sizes(), output.options());  // `output` may be an input that is yet to be read
   for (int root = 0; root < on.size; ++root) reduce(on, own, inputs[static_cast<std::size_t>(root)], plan, root);
   output.copy_(own);
 }

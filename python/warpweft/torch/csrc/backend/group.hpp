@@ -63,6 +63,9 @@ class group {
   [[nodiscard]] const communicators& engines() const { return *engines_; }
   [[nodiscard]] milliseconds timeout() const { return timeout_; }
   void set_timeout(milliseconds timeout) { timeout_ = bounded(timeout); }
+  [[nodiscard]] milliseconds limit_for(milliseconds of_call) const {
+    return of_call == c10d::kUnsetTimeout ? timeout() : bounded(of_call);
+  }
 
   /// A forked child has none of the group's threads.
   [[nodiscard]] bool is_inherited() const { return ::getpid() != process_; }
@@ -70,15 +73,15 @@ class group {
   /// (all)
   work_ptr submit(call_terms terms, body run) {
     check_caller(terms.name, terms.device);
-    terms.timeout = terms.timeout == c10d::kUnsetTimeout ? timeout() : bounded(terms.timeout);
+    terms.timeout = limit_for(terms.timeout);
     return terms.device.is_cpu() ? submit_to_worker(std::move(terms), std::move(run)) : submit_to_stream(terms, run);
   }
 
-  work_ptr post(call_name name, const at::Tensor& tensor, int peer, int tag) {
+  work_ptr post(call_name name, const at::Tensor& tensor, int peer, int tag, milliseconds limit) {
     check_caller(name, tensor.device());
     TORCH_CHECK(tensor.is_cpu() || !current_stream(tensor.device()).is_capturing(), who().prefix(name.bare()),
                 "a graph cannot capture this call");
-    return messages_->post(name, tensor, peer, tag, timeout());
+    return messages_->post(name, tensor, peer, tag, limit);
   }
 
   /// (all) Starts the GPU's engine, unless it has started. The ranks meet through the CPU's, which notices one that is
@@ -154,7 +157,9 @@ class group {
   work_ptr submit_to_worker(call_terms terms, body run) {
     auto work = c10::make_intrusive<host_work>(engines_, terms.name, std::move(terms.inputs), std::move(terms.outputs));
     const bool caller_waits = !terms.is_async;
-    auto job = [engines = engines_, terms = std::move(terms), run = std::move(run)] { return attempt(*engines, terms, run); };
+    auto job = [engines = engines_, terms = std::move(terms), run = std::move(run)] {
+      return attempt(*engines, terms, run);
+    };
     worker_->submit({work, std::move(job)}, caller_waits);
     return work;
   }

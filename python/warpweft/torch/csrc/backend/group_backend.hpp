@@ -4,8 +4,8 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include <atomic>
-#include <exception>
 #include <cstdint>
+#include <exception>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "arguments.hpp"
+#include "monitored_barrier.hpp"
 #include "open_groups.hpp"
 
 namespace warpweft_torch {
@@ -81,7 +82,7 @@ class group_backend : public c10d::Backend {
     return post({"warpweft:recv", c10d::OpType::RECV}, tensors, checks("recv").member(from), tag);
   }
   work_ptr recvAnysource(tensor_list& tensors, int tag) override {
-    return post({"warpweft:recv", c10d::OpType::RECVANYSOURCE}, tensors, message::anyone, tag);
+    return post({"warpweft:recvAnySource", c10d::OpType::RECVANYSOURCE}, tensors, message::anyone, tag);
   }
 
   /// It is the CPU engine's on any device, and first waits for the GPU's current stream and the group's earlier calls.
@@ -96,9 +97,9 @@ class group_backend : public c10d::Backend {
     return submit({{"warpweft:barrier", c10d::OpType::BARRIER}, at::kCPU, options.asyncOp, options.timeout}, meet);
   }
 
-  /// Any barrier's time-out names a rank that has not come.
+  /// It names every rank that has not come, with or without `wait_all_ranks`.
   void monitoredBarrier(const c10d::BarrierOptions& options, bool /*wait_all_ranks*/) override {
-    barrier(options)->wait();
+    monitored_barrier(*group_, group_->limit_for(options.timeout));
   }
 
  protected:
@@ -119,7 +120,8 @@ class group_backend : public c10d::Backend {
   work_ptr post(call_name name, const tensor_list& tensors, int peer, int tag) {
     const arguments given = checks(name.bare());
     given.dense(given.only(tensors));
-    return batched(group_->post(name, tensors.front(), peer, tag));
+    given.require(tag != monitored_barrier_tag, "tag ", tag, " is reserved");
+    return batched(group_->post(name, tensors.front(), peer, tag, group_->timeout()));
   }
 
   work_ptr batched(work_ptr work) {

@@ -42,7 +42,7 @@ struct identity {
   [[nodiscard]] std::string explain(std::string text) const {
     constexpr std::string_view variable = "WARPWEFT_TIMEOUT";
     if (const std::size_t at = text.find(variable); at != std::string::npos) {
-      text.replace(at, variable.size(), "the group's or the call's timeout");
+      text.replace(at, variable.size(), "the timeout of the group or the call");
     }
     constexpr std::string_view word = "rank ";
     for (std::size_t at = text.find(word); at != std::string::npos; at = text.find(word, at)) {
@@ -51,7 +51,8 @@ struct identity {
       for (; at < text.size() && std::isdigit(static_cast<unsigned char>(text[at])) != 0; ++at) {
         named = (named * 10) + static_cast<std::size_t>(text[at] - '0');
       }
-      if (at == first || named >= global_ranks.size() || global_ranks[named] == static_cast<std::int64_t>(named)) continue;
+      if (at == first || named >= global_ranks.size() || global_ranks[named] == static_cast<std::int64_t>(named))
+        continue;
       const std::string note = c10::str(" (global rank ", global_ranks[named], ")");
       text.insert(at, note);
       at += note.size();

@@ -1,8 +1,8 @@
 // One `send` or `recv`, on the engines' message queues.
 //
 // Every message goes through the CPU engine's queue, which keeps their order. For a GPU's tensor that is only an empty
-// notice, and the data follows through the GPU engine's queue with the same label. That engine takes all ranks to start,
-// so until the group's first collective on a GPU, the data goes by the host instead.
+// notice, and the data follows through the GPU engine's queue with the same label. That engine takes all ranks to
+// start, so until the group's first collective on a GPU, the data goes by the host instead.
 #pragma once
 
 #include <bit>
@@ -60,7 +60,8 @@ struct message {
   }
 
   void start_send(const communicators& group, const communicator* gpu, std::uint16_t serial) {
-    const std::uint64_t bits = label{tag, tensor.scalar_type(), gpu != nullptr ? label::kind::notice : label::kind::data, serial}.bits();
+    const std::uint64_t bits =
+        label{tag, tensor.scalar_type(), gpu != nullptr ? label::kind::notice : label::kind::data, serial}.bits();
     const std::shared_ptr<communicator> cpu = group.cpu();
     if (gpu != nullptr) {
       data = gpu->world().send(gpu->stream(), peer, bits, buffer.const_data_ptr(), buffer.nbytes());

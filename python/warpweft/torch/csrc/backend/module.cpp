@@ -28,7 +28,8 @@ std::string find_engine(c10::Device device) {
 }
 
 c10::intrusive_ptr<backend> make_backend(const c10::intrusive_ptr<c10d::Store>& store, int rank, int size,
-                                         milliseconds timeout, std::string name, std::vector<std::int64_t> global_ranks) {
+                                         milliseconds timeout, std::string name,
+                                         std::vector<std::int64_t> global_ranks) {
   return c10::make_intrusive<backend>(identity{rank, size, std::move(name), std::move(global_ranks)}, *store, timeout,
                                       find_engine);
 }

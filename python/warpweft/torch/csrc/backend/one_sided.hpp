@@ -15,8 +15,9 @@ namespace warpweft_torch {
 /// Runs `body` in its turn among the group's collectives. On a GPU it is on the current stream.
 inline void run_in_turn(group& members, const char* title, c10::Device device, bool fails_on_all_ranks,
                         group::body body) {
-  members.submit({.name = {title, c10d::OpType::UNKNOWN}, .device = device, .fails_on_all_ranks = fails_on_all_ranks},
-                 std::move(body))
+  members
+      .submit({.name = {title, c10d::OpType::UNKNOWN}, .device = device, .fails_on_all_ranks = fails_on_all_ranks},
+              std::move(body))
       ->wait();
 }
 
@@ -77,8 +78,10 @@ class expert_exchange {
   expert_exchange(std::shared_ptr<group> members, const at::Tensor& model, int experts, int top_k,
                   std::size_t max_tokens, std::size_t hidden, std::size_t capacity, std::size_t alignment)
       : members_(std::move(members)), options_(model.options()), hidden_(static_cast<std::int64_t>(hidden)) {
-    const moe_shape shape{wire_type_of(model.scalar_type()).type, experts, top_k, max_tokens, hidden, capacity, alignment};
-    moe_ = make_together(*members_, "warpweft:MoE", model.device(), [&](engine& world) { return world.make_moe(shape); });
+    const moe_shape shape{
+        wire_type_of(model.scalar_type()).type, experts, top_k, max_tokens, hidden, capacity, alignment};
+    moe_ =
+        make_together(*members_, "warpweft:MoE", model.device(), [&](engine& world) { return world.make_moe(shape); });
   }
 
   /// The tokens, weights, experts, counts and offsets, which each dispatch overwrites.

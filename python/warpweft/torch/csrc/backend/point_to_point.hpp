@@ -67,7 +67,8 @@ class point_to_point : public std::enable_shared_from_this<point_to_point> {
     posted_.notify_one();
     join_unless_self(thread_);
     for (const auto began = steady_clock::now(); !advance(); back_off(steady_clock::now() - began)) {
-      if (steady_clock::now() - began > limit) group_->abort("it was destroying its group, and a send was never received");
+      if (steady_clock::now() - began > limit)
+        group_->abort("it was destroying its group, and a send was never received");
     }
     try {
       group_->cpu()->world().close_messages();
@@ -81,7 +82,10 @@ class point_to_point : public std::enable_shared_from_this<point_to_point> {
    public:
     message_work(std::shared_ptr<point_to_point> among, call_name name, const at::Tensor& tensor, int from_or_to,
                  milliseconds limit)
-        : host_work(among->group_, name, {tensor}, {tensor}), peer(from_or_to), among_(std::move(among)), limit_(limit) {}
+        : host_work(among->group_, name, {tensor}, {tensor}),
+          peer(from_or_to),
+          among_(std::move(among)),
+          limit_(limit) {}
 
     [[nodiscard]] int sourceRank() const override { return peer; }
 
@@ -161,7 +165,8 @@ class point_to_point : public std::enable_shared_from_this<point_to_point> {
   void match() {
     for (message& each : pending_) {
       if (!each.is_unmatched()) continue;
-      const auto found = std::ranges::find_if(unmatched_, [&](const envelope& arrived) { return each.accepts(arrived); });
+      const auto found =
+          std::ranges::find_if(unmatched_, [&](const envelope& arrived) { return each.accepts(arrived); });
       if (found == unmatched_.end()) continue;
       each.matched = *found;
       static_cast<message_work&>(*each.work).peer = found->source;

@@ -65,9 +65,7 @@ class store_exchange {
  private:
   static std::string key(int round, int rank) { return c10::str("warpweft/", round, "/", rank); }
 
-  void await(const std::vector<std::string>& keys) try {
-    store_.wait(keys, timeout_);
-  } catch (const c10::Error&) {
+  void await(const std::vector<std::string>& keys) try { store_.wait(keys, timeout_); } catch (const c10::Error&) {
     for (std::size_t rank = 0; rank < keys.size(); ++rank) {
       if (store_.check({keys[rank]})) continue;
       throw std::runtime_error(c10::str("rank ", rank, " did not join within ", timeout_.count(), " ms"));

@@ -66,8 +66,8 @@ class tensor_work : public c10d::Work {
 
  protected:
   [[noreturn]] void throw_expiry(milliseconds timeout) const {
-    std::rethrow_exception(group_->who.error(
-        call(), c10::str("wait() timed out after ", timeout.count(), " ms. The call goes on, and still uses its tensors.")));
+    std::rethrow_exception(group_->who.error(call(), c10::str("wait() timed out after ", timeout.count(),
+                                                              " ms. The call goes on, and still uses its tensors.")));
   }
 
   const std::shared_ptr<communicators> group_;
@@ -96,7 +96,8 @@ class host_work : public tensor_work {
   }
 
   bool wait(milliseconds timeout) override {
-    if (std::unique_lock lock(mutex_); timeout != kNoTimeout && !cv_.wait_for(lock, timeout, [&] { return completed_; })) {
+    if (std::unique_lock lock(mutex_);
+        timeout != kNoTimeout && !cv_.wait_for(lock, timeout, [&] { return completed_; })) {
       throw_expiry(timeout);
     }
     return Work::wait(kNoTimeout);

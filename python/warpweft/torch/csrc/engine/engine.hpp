@@ -1,5 +1,6 @@
 // A warpweft world behind an interface of plain types. The files that include PyTorch see only this, and those that
-// include warpweft see nothing of PyTorch. So each is compiled by itself, and one build of the first serves every vendor.
+// include warpweft see nothing of PyTorch. So each is compiled by itself, and one build of the first serves every
+// vendor.
 //
 // Calls mean what their namesakes in warpweft do, and throw its errors, which are `std::runtime_error`s.
 #pragma once
