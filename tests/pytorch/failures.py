@@ -62,17 +62,17 @@ def a_receive_that_differs_from_its_send_is_a_mismatch_and_writes_nothing(job):
 
 
 @scenario
-def a_time_out_names_the_rank_that_did_not_come(job):
-    awaited = f"rank {job.size - 1}"
-    brief = timedelta(milliseconds=200)
+def a_time_out_names_the_rank_that_was_awaited(job):
+    """The group has two ranks, since in a larger one the awaited rank may be waiting too."""
+    last, brief = job.size - 1, timedelta(milliseconds=200)
     for seconds, words, call in [
         (0.2, "after 0.2 s", lambda group: dist.all_reduce(job.full(1, 1), group=group)),
-        (0.2, "after 200 ms", lambda group: dist.recv(job.full(1, 1), job.size - 1, group)),
+        (0.2, "after 200 ms", lambda group: dist.recv(job.full(1, 1), last, group)),
         (60, "after 0.2 s", lambda group: dist.barrier(group, timeout=brief)),
     ]:
-        with job.own_group(seconds) as group:
-            if not job.is_last:
-                with expect_error(Error, "timed out", words, awaited):
+        with job.own_group(seconds, [0, last]) as group:
+            if job.rank == 0:
+                with expect_error(Error, "timed out", words, f"rank {last}"):
                     call(group)
                     job.settle(group)
 

@@ -49,11 +49,12 @@ class Job:
         return random.Random(repr((self.seed, salt)))
 
     @contextlib.contextmanager
-    def own_group(self, seconds=60):
+    def own_group(self, seconds=60, ranks=None):
         """For a scenario that breaks its group. No rank leaves before all have seen what they expect."""
-        group = dist.new_group(timeout=timedelta(seconds=60))
-        dist.all_reduce(self.full(1, 0), group=group)  # which starts the GPU's engine
-        group.set_timeout(timedelta(seconds=seconds))
+        group = dist.new_group(ranks, timedelta(seconds=60))
+        if ranks is None or self.rank in ranks:
+            dist.all_reduce(self.full(1, 0), group=group)  # which starts the GPU's engine
+            group.set_timeout(timedelta(seconds=seconds))
         self.meet()
         yield group
         self.meet()

@@ -31,6 +31,7 @@ def main():
         )
         print(f"named after {seconds:.3f} s: {error}\n", end="", flush=True)
     dist.destroy_process_group()
+    raise SystemExit(1)  # or this host's torchrun would wait for the one that has failed
 
 
 if __name__ == "__main__":

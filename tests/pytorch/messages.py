@@ -93,5 +93,5 @@ def ranks_that_leave_do_not_wait_for_each_others_receives(job):
     unanswered = dist.irecv(job.full(1, 0), job.left, group, tag=9)
     job.meet()
     dist.destroy_process_group(group)
-    with expect_error(dist.DistBackendError, "destroyed|has left|abort"):
+    with expect_error(dist.DistBackendError, "destroyed|has left"):
         unanswered.wait()

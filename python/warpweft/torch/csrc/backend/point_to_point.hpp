@@ -186,20 +186,23 @@ class point_to_point : public std::enable_shared_from_this<point_to_point> {
   } catch (const std::exception& thrown) {
     if (failure) group_->abort(*failure);
     if (!each.work) return true;
-    // A rank that is leaving must not fail the calls that others have yet to finish.
+    // A rank that leaves must not fail the calls that the others have yet to finish.
+    const bool is_local = closing_ || peer_has_left(each);
     const char* call = each.work->call();
-    each.work->settle(closing_ ? group_->who.error(call, message_of(thrown)) : group_->fail(call, message_of(thrown)));
+    each.work->settle(is_local ? group_->who.error(call, message_of(thrown)) : group_->fail(call, message_of(thrown)));
     return true;
+  }
+
+  [[nodiscard]] bool peer_has_left(const message& each) const {
+    if (each.peer != message::anyone) return departed_[static_cast<std::size_t>(each.peer)];
+    return group_->who.size > 1 && std::ranges::count(departed_, true) + 1 >= group_->who.size;
   }
 
   void refuse_if_hopeless(const message& receive) const {
     if (closing_) throw std::runtime_error("the process group was destroyed before a message came");
-    if (receive.peer == message::anyone) {
-      if (group_->who.size == 1 || std::ranges::count(departed_, true) + 1 < group_->who.size) return;
-      throw std::runtime_error("every other rank has left the group");
-    }
-    if (!departed_[static_cast<std::size_t>(receive.peer)]) return;
-    throw std::runtime_error(c10::str("rank ", receive.peer, " has left the group without sending tag ", receive.tag));
+    if (!peer_has_left(receive)) return;
+    const std::string sender = receive.peer == message::anyone ? "every other rank" : c10::str("rank ", receive.peer);
+    throw std::runtime_error(c10::str(sender, " has left the group without sending tag ", receive.tag));
   }
 
   void serve() {
