@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # ./dev bench [SECTION...]: warpweft beside its peers. `run OPTION...` is warpweft-bench alone; `links` shapes the links;
-# `proxy` counts the proxy's instructions; `queue [OPTION...]` measures the message queue.
+# `proxy` counts the proxy's instructions; `queue [OPTION...]` measures the message queue;
+# `pytorch` measures the PyTorch back end.
 source "$(dirname "$0")/common.sh"
 
 if [[ ${1:-} == pytorch ]]; then exec "$root/tools/dev/pytorch.sh" bench "${@:2}"; fi
