@@ -200,10 +200,12 @@ class batch_work final : public c10d::Work {
     return true;
   }
 
-  /// Each part's future waits for the one before.
+  /// Each part's future waits for the one before. The last has only its own part's event, so the current stream waits
+  /// for the parts that are on a GPU.
   future_ptr getFuture() override {
     future_ptr last;
     for (const work_ptr& part : parts_) {
+      if (!part->getFuture()->devices().empty()) part->blockCurrentStream();
       const auto next = [future = part->getFuture()](c10::ivalue::Future& before) {
         (void)before.value();  // throws its failure
         return future;
