@@ -106,7 +106,7 @@ class group {
   }
 
   /// Waits for this rank's calls, and ends its part in the group.
-  void close() noexcept {
+  void close() noexcept {  // NOLINT(bugprone-exception-escape): only if no memory or thread is left
     const std::scoped_lock lock(closing_);
     if (std::exchange(closed_, true)) return;
     worker_->stop();

@@ -101,7 +101,7 @@ class point_to_point : public std::enable_shared_from_this<point_to_point> {
         }
         back_off(waited);
       }
-      return Work::wait(kNoTimeout);
+      return host_work::wait(kNoTimeout);
     }
 
     std::atomic<int> peer;

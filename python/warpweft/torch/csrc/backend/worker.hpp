@@ -66,6 +66,7 @@ class worker : public std::enable_shared_from_this<worker> {
     jobs_.empty() ? drained_.notify_all() : find_thread();
     lock.unlock();
     if (has_callbacks) mine.work->announce();
+    mine = {};
   }
 
   void find_thread() {
