@@ -1,7 +1,11 @@
-"""The last rank is killed while the others wait in calls. Each of them prints "named" if it raised within 2 s."""
+"""The last rank is killed while the others wait in calls. Each of them prints "named" if it raised within 2 s.
+
+With the argument `raise`, the last rank ends with an uncaught exception instead.
+"""
 
 import os
 import signal
+import sys
 import time
 
 import torch
@@ -19,6 +23,8 @@ def main():
     dist.broadcast(death, victim)
     if rank == victim:
         time.sleep(max(0, death.item() - time.time()))
+        if sys.argv[1:] == ["raise"]:
+            raise ValueError("the loss is NaN")
         os.kill(os.getpid(), signal.SIGKILL)
     call = "recv" if rank % 2 else "all_reduce"
     try:
@@ -29,6 +35,7 @@ def main():
             seconds,
             error,
         )
+        assert sys.argv[1:] != ["raise"] or "the loss is NaN" in str(error), error
         print(f"named after {seconds:.3f} s: {error}\n", end="", flush=True)
     dist.destroy_process_group()
     raise SystemExit(1)  # or this host's torchrun would wait for the one that has failed

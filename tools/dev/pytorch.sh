@@ -51,10 +51,10 @@ builds_once() {
   [[ $(grep -c '^warpweft: building backend' "$log") == 1 ]] || die "three ranks did not build exactly once"
 }
 
-# names_the_killed SURVIVORS LAUNCH...: torchrun itself fails, since a rank has died.
+# names_the_killed SURVIVORS COMMAND...: torchrun itself fails, since a rank has died.
 names_the_killed() {
   local output
-  output=$("${@:2}" "$tests/killed.py" 2>&1) || true
+  output=$("${@:2}" 2>&1) || true
   [[ $(grep -c '^named after' <<<"$output") == "$1" ]] || die "not every rank named the killed one:"$'\n'"$output"
   grep -m 1 '^named after' <<<"$output"
 }
@@ -96,7 +96,7 @@ case ${1:-} in
     use_conda_pytorch
     builds_once
     WARPWEFT_DIRECT=0 on_ranks 2 "$tests/run.py" | tail -n 1
-    names_the_killed 2 on_ranks 3
+    names_the_killed 2 on_ranks 3 "$tests/killed.py"
     ;;
   long)
     use_conda_pytorch
@@ -105,8 +105,9 @@ case ${1:-} in
       export WARPWEFT_DIRECT=$direct
       for ranks in 3 4; do on_ranks "$ranks" "$tests/run.py" --rounds 100 --seed "$ranks$direct" | tail -n 1; done
       on_ranks 3 "$root/examples/pytorch/own_kernel.py"
-      names_the_killed 3 on_ranks 4
+      names_the_killed 3 on_ranks 4 "$tests/killed.py"
     done
+    names_the_killed 2 on_ranks 3 "$tests/killed.py" raise
     "$python" "$tests/endings.py"
     ;;
   hosts)
@@ -120,7 +121,7 @@ case ${1:-} in
     export GLOO_SOCKET_IFNAME=eth0
     unset WARPWEFT_INTERFACE WARPWEFT_PROVIDER
     on_two_hosts "$tests/run.py" --rounds 30
-    names_the_killed 3 on_two_hosts
+    names_the_killed 3 on_two_hosts "$tests/killed.py"
     ;;
   cuda)
     use_pypi_pytorch
