@@ -10,6 +10,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -28,6 +29,10 @@ struct registration {
 };
 
 using registration_table = std::multimap<std::uint32_t, registration>;
+
+// ROCm 5's compiler crashes without this question: see `platform/ordered_map.hpp`.
+static_assert(!std::is_copy_assignable_v<registration_table::value_type> &&
+              !std::is_move_assignable_v<registration_table::value_type>);
 
 /// Shared by an endpoint and its regions, so that they can be destroyed in any order.
 class domain {

@@ -18,7 +18,6 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -27,6 +26,7 @@
 #include <utility>
 
 #include <warpweft/platform/local_socket.hpp>
+#include <warpweft/platform/ordered_map.hpp>
 #include <warpweft/util/per_process.hpp>
 #include <warpweft/util/thread.hpp>
 #include <warpweft/util/together.hpp>
@@ -152,7 +152,7 @@ class export_server {
   local_socket socket_{password_};
   file_descriptor stop_;
   std::mutex mutex_;
-  std::map<decltype(export_ticket::secret), exporter> offers_;
+  ordered_map<decltype(export_ticket::secret), exporter> offers_;
   thread thread_;
 };
 
