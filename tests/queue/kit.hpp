@@ -6,7 +6,9 @@
 #include <cstdint>
 #include <cstring>
 #include <list>
+#include <mutex>
 #include <stdexcept>
+#include <thread>
 #include <vector>
 
 #include <warpweft/message_queue.hpp>
@@ -125,6 +127,21 @@ inline void pass_round(ww::message_queue& queue) {
   mine.receive(next);
   EXPECT(mine.received_rightly());
   mine.await_sends();
+}
+
+/// The bytes that the library has allocated or mapped in this process.
+inline std::size_t segment_bytes() {
+  ww::detail::platform::segment_directory& directory = ww::detail::platform::segments.get();
+  const std::scoped_lock lock(directory.mutex);
+  std::size_t total = 0;
+  for (const auto& [serial, each] : directory.owned) total += each->size();
+  return total;
+}
+
+/// Whether that many or fewer are left in a while.
+inline bool segments_shrink_to(std::size_t most) {
+  for (int tries = 0; tries < 2000 && segment_bytes() > most; ++tries) std::this_thread::sleep_for(5ms);
+  return segment_bytes() <= most;
 }
 
 static WARPWEFT_KERNEL void wait_until_open(int* is_open) {

@@ -123,6 +123,80 @@ WW_SCENARIO("a destroyed queue's memory is freed, although its ended requests li
   meet();
 }
 
+WW_SCENARIO("queues keep no arena of a window's, and a new window frees their surplus", "[once]",
+            .own_processes = true) {
+  constexpr std::size_t mebibyte = 1 << 20;
+  const ww::team alone = world.all().split(world.rank(), 0);
+  const auto with_queue = [&](std::size_t budget) { ww::message_queue(alone, {.receive_bytes = budget}).close(); };
+  const std::size_t before = segment_bytes();
+  auto large = world.allocate<char>(200 * mebibyte);
+  auto pin = world.allocate<char>(20 * mebibyte);  // in an arena as large, which has room for a pool
+  with_queue(16 * mebibyte);
+  world.release(std::move(large));
+  world.release(std::move(pin));
+  EXPECT(segments_shrink_to(before + 48 * mebibyte));
+
+  for (const std::size_t budget : {64U, 128U, 256U}) with_queue(budget * mebibyte);
+  with_queue(1);  // which collects the last of those
+  const std::size_t most = segment_bytes();
+  const auto small = world.allocate<char>(1);
+  EXPECT(segments_shrink_to(most - (18 + 60 + 116) * mebibyte));  // all pools but the last
+  EXPECT(segment_bytes() >= before + 228 * mebibyte);
+}
+
+WW_SCENARIO("a window in a destroyed queue's memory starts as zeroes", "[destroy]", .ranks = {2}) {
+  constexpr std::size_t size = 1 << 20;
+  for (int i = 0; i < 2; ++i) {  // making the second frees the first
+    ww::message_queue queue(world.all(), {.receive_bytes = size});
+    endpoint mine(queue);
+    mine.send(right_of(world), 0, size, memory::device);
+    mine.receive(mine.next());
+    EXPECT(mine.received_rightly());
+    mine.await_sends();
+    queue = {};
+    meet();
+  }
+  const ww::message_queue last(world.all(), {.receive_bytes = 8 * size});
+  const auto window = world.allocate<unsigned char>(size);
+  const ww::stream stream;
+  bytes found(size, 1);
+  ww::copy(stream, found.data(), window.data(), size);
+  stream.synchronize();
+  EXPECT(found == bytes(size));
+}
+
+WW_SCENARIO("a sender hears of a pull's progress, and a failed receive keeps no mapping", "[once]",
+            .own_processes = true) {
+  constexpr std::size_t size = 24 << 20;
+  const std::size_t before = segment_bytes();
+  const auto driver = ww::detail::queue::make_driver(world.all(), {.receive_bytes = 1000});
+  ww::detail::queue::engine& engine = driver->checked();
+  const bool pulls = engine.routes().shares_memory(right_of(world));
+  auto source = world.allocate<char>(size);
+  const ww::stream stream;
+  bytes room(size);
+  const auto sent = engine.send(stream, right_of(world), 0, source.data(), size);
+  if (const auto got = engine.receive(stream, driver->probe({}, {}, ww::never).value(), room.data()))
+    driver->wait(*got);
+  driver->wait(*sent);
+  EXPECT(!pulls || (sent->pulled != 0 && sent->pulled < size));
+
+  engine.send(stream, right_of(world), 1, source.data(), size);
+  const ww::envelope next = driver->probe({}, {}, ww::never).value();
+  meet();
+  std::shared_ptr<ww::detail::queue::transfer> failed;
+  {
+    const gate busy;
+    failed = engine.receive(busy.stream, next, room.data());
+    meet();
+    driver->disown();
+    driver->wait(*failed);
+  }
+  EXPECT(failed->failure.has_value());
+  world.release(std::move(source));
+  EXPECT(segments_shrink_to(before + size));
+}
+
 WW_SCENARIO("an idle queue's thread does not wake, and a long probe sleeps", "[once]", .own_processes = true) {
   ww::message_queue queue(world.all());
   pass_round(queue);

@@ -34,6 +34,7 @@ WW_SCENARIO("a stopped rank holds up only the messages to and from itself", "[on
   constexpr std::size_t count = 3000;  // more than its ring, its link or its credit takes
   ww::message_queue queue(world.all(), {.receive_bytes = 16 << 20});
   endpoint mine(queue);
+  const ww::team alone = world.all().split(world.rank(), 0);
   const pid_t sleeper = gather(::getpid()).back();
   if (world.rank() == 2) {
     (void)std::raise(SIGSTOP);
@@ -43,6 +44,10 @@ WW_SCENARIO("a stopped rank holds up only the messages to and from itself", "[on
     for (std::size_t i = 0; i <= count; ++i) mine.send(2, i, i < count ? i % 3 * 100 : 2 << 20);
     trade(mine, 3, 2 << 20, memory::host);
     world.synchronize(mine.stream);
+    ww::message_queue(alone).close();
+    const std::size_t held = segment_bytes();
+    for (int i = 0; i < 3; ++i) ww::message_queue(alone).close();
+    EXPECT(segment_bytes() <= held);
     EXPECT(!std::next(mine.sent.begin(), count)->request.test());
     trade(mine, 1, 0, memory::host);
     ::kill(sleeper, SIGCONT);

@@ -15,9 +15,11 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <thread>
 #include <utility>
 
 #include <warpweft/platform/cpu/yield_policy.hpp>
+#include <warpweft/proxy/driver.hpp>
 #include <warpweft/queue/engine.hpp>
 #include <warpweft/util/per_process.hpp>
 #include <warpweft/util/thread.hpp>
@@ -52,6 +54,19 @@ class driver {
 
   /// A forked child, and a process that exits with a failure, must leave the queue alone.
   [[nodiscard]] bool is_abandoned() const { return !process_.is_current() || exit_is_failing; }
+
+  /// Stands in for `wait` once the queue `is_abandoned`. No member takes what the caller's memory holds afterwards.
+  [[gnu::cold]] void abandon(const transfer& of) {
+    if (!process_.is_current() || of.ended) return;  // or else the inbox had not been given up when the exit began
+    engine_.routes().withdraw_sources();
+    if (has_stopped_) return;
+    // No step begins any more. The wait is bounded, since `exit` may have interrupted the one that is running.
+    std::unique_lock lock(stepping_, std::defer_lock);
+    for (int tries = 0; tries < 1000 && !lock.try_lock(); ++tries)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    if (engine_.routes().uses_network()) proxy::driver::stop_all();  // a put may be reading that memory
+    has_stopped_ = true;
+  }
 
   /// Throws if the world has failed.
   engine& checked() {
@@ -148,7 +163,7 @@ class driver {
   step_result try_step(bool polls_network) {
     const std::unique_lock lock(stepping_, std::try_to_lock);
     if (!lock) return step_result::taken;
-    if (has_released_ || port_.has_failed()) return step_result::idle;
+    if (has_released_ || port_.has_failed() || exit_is_failing) return step_result::idle;
     try {
       if (polls_network && engine_.routes().uses_network()) {
         has_polled_.store(true, std::memory_order_relaxed);
@@ -310,6 +325,7 @@ class driver {
   std::atomic<bool> is_disowned_{false};
   std::atomic<bool> is_leaving_{false};
   std::atomic<bool> is_stopping_{false};  // the constructor has failed
+  std::atomic<bool> has_stopped_{false};  // `abandon` has waited
   std::mutex joining_;
   thread thread_;
 };

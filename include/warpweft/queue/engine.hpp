@@ -157,7 +157,7 @@ class engine {
 
   [[nodiscard]] std::size_t bytes_moved(const transfer& of) const {
     const std::scoped_lock lock(mutex_);
-    return of.moved;
+    return of.moved + of.pulled;
   }
 
   /// Whether a step may find work although nothing has woken this rank's thread.
@@ -291,6 +291,7 @@ class engine {
       case kind::landed: return receiver_.handle(arrived);
       case kind::clear_to_send: return sender_.take_clearance(arrived.head);
       case kind::credit: sender_.take_credit(arrived.head); return true;
+      case kind::pulling: return sender_.take_progress(arrived.head);
       case kind::pulled: return sender_.take_pulled(arrived.head);
       case kind::refuse: return sender_.take_refusal(arrived.head, departure_of(peer, true));
       case kind::close:

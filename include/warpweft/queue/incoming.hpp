@@ -46,6 +46,11 @@ struct incoming : transfer {
   std::list<piece> landed;  // until it is wanted
 
   [[nodiscard]] bool uses_pool() const { return !is_eager && !is_pulled; }
+
+  /// It has failed, and its request may live on.
+  void drop_unused_source() {
+    if (users == 0) source = {};
+  }
 };
 
 /// While the application keeps receiving, only a little is fetched ahead of it, which stays in the cache, and nothing

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include <warpweft/queue/copy_worker.hpp>
+#include <warpweft/queue/source_process.hpp>
 #include <warpweft/queue/transfer.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::queue {
@@ -32,7 +33,7 @@ class host_copies {
 
   void add(const job& next) {
     jobs_.push_back(next);
-    bytes_ += next.from.process == 0 ? next.bytes : next.bytes / 8;  // no peer works on those, and calls are dear
+    bytes_ += next.from.process == nullptr ? next.bytes : next.bytes / 8;  // no peer works on those, and calls are dear
   }
 
   void clear() {
@@ -42,11 +43,11 @@ class host_copies {
 
   void run() {
     for (auto first = jobs_.begin(); first != jobs_.end();) {
-      const pid_t process = first->from.process;
+      const source_process* process = first->from.process;
       const auto end = std::find_if(first, jobs_.end(), [&](const job& each) { return each.from.process != process; });
-      const bool was_read = process == 0 || read_from_process({first, end});
+      const bool was_read = process == nullptr || read_from_process({first, end});
       for (; first != end; ++first) {
-        if (process == 0) std::memcpy(first->to, first->from.data, first->bytes);
+        if (process == nullptr) std::memcpy(first->to, first->from.data, first->bytes);
         first->was_read = was_read;
       }
     }
@@ -58,16 +59,16 @@ class host_copies {
 
   /// In one system call. Returns whether it read them all.
   static bool read_from_process(std::span<const job> all) {
-    std::array<iovec, most_jobs> to;
-    std::array<iovec, most_jobs> from;
+    std::array<iovec, most_jobs + source_process::checks> to;
+    std::array<iovec, most_jobs + source_process::checks> from;
     std::size_t bytes = 0;
     for (std::size_t i = 0; i < all.size(); ++i) {
       to[i] = {all[i].to, all[i].bytes};
       from[i] = {all[i].from.data, all[i].bytes};
       bytes += all[i].bytes;
     }
-    const ssize_t read = ::process_vm_readv(all[0].from.process, to.data(), all.size(), from.data(), all.size(), 0);
-    return static_cast<std::size_t>(read) == bytes;
+    const std::size_t ranges = all.size() + source_process::checks;
+    return all[0].from.process->read({to.data(), ranges}, {from.data(), ranges}, bytes);
   }
 
   std::vector<job> jobs_;

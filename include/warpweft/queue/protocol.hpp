@@ -8,6 +8,7 @@
 //                the piece's data, then landed ──►
 //
 //   pull         announce, and later ready ──►                  the receiver copies from the sender's own memory
+//                                          ◄── pulling          now and then, for the sender's time limit
 //                                          ◄── pulled
 //
 // Each kind also uses up the credit for one envelope. With none left, messages wait unannounced at their sender.
@@ -31,6 +32,7 @@ enum class kind : std::uint32_t {
   ready,           // number
   clear_to_send,   // number, bytes, place; the pieces of a message are cleared in order
   landed,          // number, place
+  pulling,         // number, and the bytes so far
   pulled,          // number
   credit,          // bytes, and a number of envelopes
   refuse,          // number; nothing of that message has been cleared, and nobody is left to receive it

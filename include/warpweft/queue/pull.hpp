@@ -2,38 +2,16 @@
 // Memory in a window is already mapped. The kernel reads other host memory, where it allows one process to.
 #pragma once
 
-#include <sys/uio.h>
-#include <unistd.h>
-
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 
 #include <warpweft/host/runtime/world_core.hpp>
 #include <warpweft/queue/protocol.hpp>
+#include <warpweft/queue/source_process.hpp>
 #include <warpweft/queue/transfer.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::queue {
-
-/// It travels between ranks.
-struct source_process {
-  std::int64_t pid;     // 0 once it is known that the kernel will not read it
-  std::uint64_t token;  // of its `segment_directory`
-  std::uint64_t token_address;
-
-  static source_process mine() {
-    const std::uint64_t& own = platform::segments.get().token;
-    return {::getpid(), own, reinterpret_cast<std::uintptr_t>(&own)};
-  }
-
-  /// Yama or a container may forbid it, and in another PID namespace the number means another process.
-  [[nodiscard]] bool is_readable() const {
-    std::uint64_t found = 0;
-    const iovec to{&found, sizeof found};
-    const iovec from{reinterpret_cast<void*>(token_address), sizeof found};
-    return ::process_vm_readv(static_cast<pid_t>(pid), &to, 1, &from, 1, 0) > 0 && found == token;
-  }
-};
 
 /// Says in an announcement where its `data` lies.
 inline void offer_for_pull(header& head, memory_ref data) {
@@ -48,6 +26,7 @@ struct pull_source {
   memory_ref where;  // null if it cannot be pulled
   std::shared_ptr<platform::segment> mapping;
 
+  /// `sender` must outlive the result.
   static pull_source of(const header& head, const source_process& sender, const world_core& world) {
     const auto mapping = head.segment == 0 ? nullptr : world.find_mapping(sender.token, head.segment);
     if (mapping && head.place <= mapping->size() && head.bytes <= mapping->size() - head.place) {
@@ -55,11 +34,11 @@ struct pull_source {
       return {memory_ref{on_host ? mapping->host() : mapping->device_data(), on_host} + head.place, mapping};
     }
     if (sender.pid == 0) return {};
-    return {{reinterpret_cast<std::byte*>(head.address), true, static_cast<pid_t>(sender.pid)}, nullptr};
+    return {{reinterpret_cast<std::byte*>(head.address), true, &sender}, nullptr};
   }
 
   [[nodiscard]] bool reaches(memory_ref to) const {
-    return where.data != nullptr && (where.process == 0 || to.on_host);
+    return where.data != nullptr && (where.process == nullptr || to.on_host);
   }
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -183,6 +184,7 @@ class receiver {
     std::list<std::shared_ptr<incoming>> buffered;
     std::size_t in_flight = 0;  // bytes that have been cleared, and have neither been copied out nor come to rest
     bool has_turn = false;
+    steady_clock::time_point last_report;  // of a pull's progress
 
     std::shared_ptr<incoming> next_to_clear() {
       for (auto* list : {&wanted, &buffered}) {
@@ -300,11 +302,23 @@ class receiver {
   void end_pull(const std::shared_ptr<incoming>& message, std::size_t bytes, bool was_read) {
     message->is_spoilt = message->is_spoilt || !was_read || routes_.has_withdrawn(message->peer);
     end_piece(*message, message->is_spoilt ? 0 : bytes);
-    if (message->is_spoilt) message->cleared = message->bytes;
-    if (--message->pulls != 0 || !message->is_spoilt || message->failure) return;
+    if (message->failure) return message->drop_unused_source();
+    --message->pulls;
+    if (!message->is_spoilt) return report_progress(*message);
+    message->cleared = message->bytes;
+    if (message->pulls != 0) return;
     message->source = {};
     message->cleared = message->moved = 0;
     schedule(message);
+  }
+
+  void report_progress(const incoming& message) {
+    if (message.moved == message.bytes) return;
+    const steady_clock::time_point now = steady_clock::now();
+    steady_clock::time_point& last = source_of(message.peer).last_report;
+    if (now - last < std::chrono::milliseconds(10)) return;
+    last = now;
+    routes_.send(message.peer, {.what = kind::pulling, .number = message.number, .bytes = message.moved});
   }
 
   /// The caller has a share of `message`.
@@ -330,6 +344,7 @@ class receiver {
         continue;
       }
       message.fail(why);
+      message.drop_unused_source();
       message.cleared = message.bytes;
       buffering_.withdraw(message);
       buffering_.free_budget(message);

@@ -27,7 +27,8 @@ class request {
 
   /// Waits as `wait` does, but throws nothing.
   ~request() {
-    if (transfer_ && !transfer_->ended && !driver_->is_abandoned()) driver_->wait(*transfer_);
+    if (!transfer_ || transfer_->ended) return;
+    driver_->is_abandoned() ? driver_->abandon(*transfer_) : driver_->wait(*transfer_);
   }
 
   /// Whether the memory is the caller's again. It throws a failure, and the memory is then the caller's too.

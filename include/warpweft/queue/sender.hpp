@@ -11,6 +11,7 @@
 
 #include <warpweft/queue/piece_copier.hpp>
 #include <warpweft/queue/transport.hpp>
+#include <warpweft/util/per_process.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::queue {
 
@@ -107,6 +108,13 @@ class sender {
   }
 
   /// False if it makes no sense.
+  bool take_progress(const header& head) {
+    outgoing* message = find_uncleared(head);
+    if (message != nullptr) message->pulled = head.bytes;
+    return message != nullptr;
+  }
+
+  /// False if it makes no sense.
   bool take_pulled(const header& head) {
     outgoing* message = find_uncleared(head);
     if (message != nullptr) end_whole(*message);
@@ -138,7 +146,7 @@ class sender {
   bool end_copies() {
     return copier_.end_copies([this](piece& done, bool /*was_read*/) {
       outgoing& message = *done.of;
-      const bool goes_on = !message.failure && !routes_.has_left(message.peer);
+      const bool goes_on = !message.failure && !routes_.has_left(message.peer) && !exit_is_failing;
       message.piece_ended(done.place.bytes);
       if (done.staged.bytes == 0) {
         if (goes_on) send_landed(done);

@@ -1,8 +1,6 @@
 // A send or a receive as its request sees it.
 #pragma once
 
-#include <sys/types.h>
-
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -13,11 +11,13 @@
 
 namespace warpweft::inline WARPWEFT_ABI::detail::queue {
 
+struct source_process;
+
 /// A place in host or device memory.
 struct memory_ref {
   std::byte* data = nullptr;
   bool on_host = true;
-  pid_t process = 0;  // not 0 if only the kernel reads it, as host memory of that process
+  const source_process* process = nullptr;  // not null if only the kernel reads it, as host memory of that process
 
   static memory_ref of(const platform::device& on, std::byte* data, std::size_t bytes) {
     std::byte* host = platform::host_address(on, data, bytes);
@@ -37,7 +37,8 @@ struct transfer {
   memory_ref memory;  // the caller's
 
   std::size_t moved = 0;
-  int users = 0;  // the copies and puts that are using `memory`
+  std::size_t pulled = 0;  // of a send, as its receiver last reported
+  int users = 0;           // the copies and puts that are using `memory`
   std::optional<error> failure;
   std::atomic<bool> ended{false};
 

@@ -38,8 +38,8 @@ class transport final : proxy::port_listener {
       : port_(core->port()),
         world_ends_(std::move(world_ends)),
         rings_(count_on_host(*core, all, all.size())),
-        inbox_window_(allocate(core, windows, all.call(), shared_inbox::bytes_for(rings_), placement::host)),
-        pool_window_(allocate(core, windows, all.call(), limits.pool + longest_piece, placement::automatic)),
+        inbox_window_(allocate(core, windows, all.call(), shared_inbox::bytes_for(rings_), contents::inbox)),
+        pool_window_(allocate(core, windows, all.call(), limits.pool + longest_piece, contents::pool)),
         staging_{limits.pool, longest_piece},
         routes_(all.size()) {
     for (std::size_t member = 0; member < all.size(); ++member) {
@@ -99,8 +99,8 @@ class transport final : proxy::port_listener {
   [[nodiscard]] const source_process& process_of(int peer) const { return route_to(peer).theirs.process; }
 
   /// It comes before any send fails. Its caller may then change the data, so a member asks `has_withdrawn` after
-  /// each pull, as the reader of a seqlock does.
-  void withdraw_sources() const { own_inbox_->has_withdrawn = true; }
+  /// each pull, as the reader of a seqlock does. It needs no lock.
+  void withdraw_sources() const { route_to(rank_).inbox->has_withdrawn = true; }
   [[nodiscard]] bool has_withdrawn(int peer) const {
     std::atomic_thread_fence(std::memory_order_acquire);  // keeps the pull's loads before this one
     return route_to(peer).inbox->has_withdrawn;
@@ -193,6 +193,8 @@ class transport final : proxy::port_listener {
   }
 
  private:
+  enum class contents : bool { inbox, pool };
+
   struct terms {
     std::uint64_t listener;
     std::uint64_t credit;
@@ -216,14 +218,16 @@ class transport final : proxy::port_listener {
   };
 
   static window<std::byte> allocate(const std::shared_ptr<world_core>& core, const rank_group& group, const char* call,
-                                    std::size_t bytes, placement where) {
+                                    std::size_t bytes, contents what) {
+    const bool is_pool = what == contents::pool;
     return make_owner<window<std::byte>>(core, group, call,
                                          {.origin = window_origin::allocated,
                                           .count = bytes,
                                           .element_bytes = 1,
-                                          .options = {where},
+                                          .options = {is_pool ? placement::automatic : placement::host},
                                           .for_team = true,
-                                          .host_only = true});
+                                          .host_only = true,
+                                          .takes_puts = is_pool});
   }
 
   /// How many of the first `members` are on this rank's host.

@@ -42,6 +42,11 @@ class memory_pools {
   heap& at(placement where) { return where == placement::device && device_ ? *device_ : host_; }
   heap& unshared() { return unshared_; }
 
+  void free_surplus() {
+    host_.free_surplus();
+    if (device_) device_->free_surplus();
+  }
+
   /// `all_map` says that every member maps this rank's device memory. `all_do_atomics` says that every member can do
   /// atomics on every other's.
   [[nodiscard]] placement choose(const window_options& wanted, bool all_map, bool all_do_atomics) const {

@@ -79,10 +79,26 @@ class peer_access {
     return nullptr;
   }
 
-  /// Null unless `map` has mapped that segment, and the mapping is still in use.
-  [[nodiscard]] std::shared_ptr<platform::segment> find(std::uint64_t process, std::uint64_t serial) const {
+  /// Null unless `map` has mapped that segment, and the mapping is still in use. Dropping the result never unmaps it,
+  /// which could wait for a kernel, since a share stays here until `take_back`.
+  [[nodiscard]] std::shared_ptr<platform::segment> lend(std::uint64_t process, std::uint64_t serial) const {
     const auto found = mapped_.find({process, serial});
-    return found == mapped_.end() ? nullptr : found->second.lock();
+    const std::shared_ptr<platform::segment> mapping = found == mapped_.end() ? nullptr : found->second.lock();
+    if (!mapping) return nullptr;
+    loan& shared = lent_[mapping.get()];
+    if (!shared) shared = std::make_shared<std::shared_ptr<platform::segment>>(mapping);
+    return {shared, mapping.get()};
+  }
+
+  /// Gives up the shares of the mappings that were lent, and that no borrower has any more.
+  [[nodiscard]] std::vector<std::shared_ptr<platform::segment>> take_back() {
+    std::vector<std::shared_ptr<platform::segment>> returned;
+    std::erase_if(lent_, [&](const auto& each) {
+      if (each.second.use_count() != 1) return false;
+      returned.push_back(*each.second);
+      return true;
+    });
+    return returned;
   }
 
   /// The last reason why the peer's memory could not be mapped, in parentheses after a space, or nothing.
@@ -100,6 +116,8 @@ class peer_access {
   }
 
  private:
+  using loan = std::shared_ptr<std::shared_ptr<platform::segment>>;  // it counts the borrowers
+
   std::uint8_t try_samples(int peer, const std::array<platform::segment_handle, 2>& theirs) {
     const std::shared_ptr<platform::segment> host = map(peer, theirs[0]);
     const std::shared_ptr<platform::segment> device = map(peer, theirs[1]);
@@ -113,6 +131,7 @@ class peer_access {
   std::vector<std::uint8_t> reach_;  // by rank
   platform::ordered_map<int, std::string> refusals_;
   platform::ordered_map<std::pair<std::uint64_t, std::uint64_t>, std::weak_ptr<platform::segment>> mapped_;
+  mutable platform::ordered_map<const platform::segment*, loan> lent_;
   std::size_t skipped_scans_ = 0;
   std::vector<std::shared_ptr<platform::segment>> samples_;  // the peers' first arenas, which stay mapped
 };

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <iterator>
 #include <memory>
 #include <set>
 #include <span>
@@ -82,6 +83,7 @@ class window_builder {
                   wanted.element_bytes, max_window_bytes);
     }
     if (wanted.options.placement > placement::host) throw_error(status::invalid_argument, "the placement is not valid");
+    if (!wanted.host_only) free_surplus();
     window.number = take_number(wanted.for_team);
     window.table = tables_.take();
     window.route.use = wanted.options.atomics ? proxy::window_use::data_and_atomics : proxy::window_use::data;
@@ -93,8 +95,8 @@ class window_builder {
                            : pools_.choose(wanted.options, peer_access_.reaches_all(group, peer_access::device_memory),
                                            all_do_atomics);
     const std::size_t flag_bytes = signals ? sizeof(std::uint64_t) : 0;  // for `signal_handle::uses_proxy`
-    window.part = pools_.at(window.where).allocate(window.bytes() + flag_bytes);
-    if (wanted.host_only) window.part.home->is_kept = true;
+    window.part = pools_.at(window.where)
+                      .allocate(window.bytes() + flag_bytes, wanted.host_only ? block_use::host_only : block_use::any);
     window.memory = window.part.home->memory;
     window.offset = window.part.offset;
     if (signals) {
@@ -232,7 +234,7 @@ class window_builder {
     if (window.request.host_only) {
       kept_mappings_.insert(mappings.begin(), mappings.end());
     } else {
-      platform::retire(device_, std::make_shared<decltype(mappings)>(std::move(mappings)));
+      retire(std::move(mappings));
     }
     peer_access_.forget_unmapped();
   }
@@ -252,6 +254,20 @@ class window_builder {
  private:
   [[nodiscard]] std::size_t offer_bytes() const {
     return sizeof(window_offer) + nics_.engines().size() * sizeof(proxy::rma_target);
+  }
+
+  /// Those that queues have borrowed and returned go too.
+  void retire(std::vector<std::shared_ptr<platform::segment>> mappings) {
+    std::ranges::move(peer_access_.take_back(), std::back_inserter(mappings));
+    if (!mappings.empty()) platform::retire(device_, std::make_shared<decltype(mappings)>(std::move(mappings)));
+  }
+
+  /// Gives up what was kept for `host_only` windows. Those that still exist have shares of their mappings.
+  void free_surplus() {
+    pools_.free_surplus();
+    std::vector<std::shared_ptr<platform::segment>> kept(kept_mappings_.begin(), kept_mappings_.end());
+    kept_mappings_.clear();
+    retire(std::move(kept));
   }
 
   /// Numbers are reused as late as possible, so that a late frame for a freed window is refused instead of landing in a

@@ -54,7 +54,7 @@ class window_manager {
   /// See `world_core::find_mapping`.
   [[nodiscard]] std::shared_ptr<platform::segment> find_mapping(std::uint64_t process, std::uint64_t serial) const {
     const std::unique_lock lock(registry_.mutex, std::try_to_lock);
-    return lock ? builder_.peers().find(process, serial) : nullptr;
+    return lock ? builder_.peers().lend(process, serial) : nullptr;
   }
 
   /// See `world_core::lock_group`.
@@ -100,7 +100,8 @@ class window_manager {
         revoke_attached(window);
       if (closed_.load() || control_.first_failure()) return;  // its memory stays readable until the world is destroyed
       if (window.request.host_only) {
-        reclaimer_.drop_host_only(window, proxy_.start_host_quiet());
+        const bool may_have_put = window.request.takes_puts && window.uses_network;
+        reclaimer_.drop_host_only(window, may_have_put ? proxy_.start_host_quiet() : [] { return true; });
         return messages_.wake();
       }
       reclaimer_.drop(window);

@@ -29,8 +29,10 @@ struct window_request {
   type_name type{};
   call_site site = call_site::nowhere();
   /// Only host threads and the host's channel use it, so making and freeing it wait for no kernel. The driver's calls
-  /// that free or unmap memory would, so its arena and the mappings of its peers' arenas last as long as the world.
+  /// that free or unmap memory would, so its arena and the mappings of its peers' arenas are kept for later ones. In
+  /// memory that the host cannot touch, it does not start as zeroes.
   bool host_only = false;
+  bool takes_puts = true;  // if not, only mappings reach a `host_only` window, so freeing it needs no quiet
 };
 
 /// Identifies a window, and is the same on all of its ranks.
