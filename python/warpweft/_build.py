@@ -9,6 +9,7 @@ import os
 import platform
 import shlex
 import shutil
+import stat
 import subprocess
 import sys
 import time
@@ -16,6 +17,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+
+_WRITABLE_BY_OTHERS = stat.S_IWGRP | stat.S_IWOTH
 
 
 class BuildError(ImportError):
@@ -52,7 +55,8 @@ class Library:
 
     @property
     def path(self) -> Path:
-        return cache_folder() / f"{self.name}-{digest(*(unit.object.name for unit in self.units))}.so"
+        key = digest(*(unit.object.name for unit in self.units), *words_of("LDFLAGS"))
+        return cache_folder() / f"{self.name}-{key}.so"
 
 
 def cache_folder() -> Path:
@@ -103,6 +107,7 @@ def say(message: str) -> None:
 
 def build(*libraries: Library) -> list[Path]:
     """Returns their paths. One process builds those that the cache lacks, and the others wait for it."""
+    _prepare_cache()
     paths = [library.path for library in libraries]
     with contextlib.ExitStack() as locks:
         for path in sorted(path for path in paths if not path.exists()):
@@ -113,22 +118,43 @@ def build(*libraries: Library) -> list[Path]:
     return paths
 
 
+def _unwritable(refusal: OSError) -> BuildError:
+    return BuildError(f"warpweft cannot write its cache ({refusal}). Set TORCH_EXTENSIONS_DIR to a writable folder.")
+
+
+def _prepare_cache() -> None:
+    """Its libraries run as this user, so only this user or root may put one there. Others may read it."""
+    folder = cache_folder()
+    try:
+        folder.mkdir(mode=0o755, parents=True, exist_ok=True)
+        facts = folder.stat()
+    except OSError as refusal:
+        raise _unwritable(refusal) from None
+    if facts.st_uid not in (0, os.geteuid()) or facts.st_mode & _WRITABLE_BY_OTHERS:
+        raise BuildError(
+            f"warpweft will not load code from {folder}, since another user can write there (owner {facts.st_uid}, "
+            f"mode {stat.S_IMODE(facts.st_mode):o}). Delete it, or set TORCH_EXTENSIONS_DIR to a folder of your own."
+        )
+
+
 @contextlib.contextmanager
 def _locked(path: Path) -> Iterator[None]:
     """The lock ends with its process, so a build that was killed holds nobody up."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        lock = path.with_suffix(".lock").open("w")
+        lock = os.fdopen(os.open(path.with_suffix(".lock"), os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600), "w")
     except OSError as refusal:
-        raise BuildError(
-            f"warpweft cannot write its cache ({refusal}). Set TORCH_EXTENSIONS_DIR to a writable folder."
-        ) from None
+        raise _unwritable(refusal) from None
     with lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             say(f"waiting for another process to build {path.name}")
             fcntl.flock(lock, fcntl.LOCK_EX)
+        except OSError as refusal:
+            raise BuildError(
+                f"warpweft cannot lock a file in {path.parent} ({refusal}). Set TORCH_EXTENSIONS_DIR to a folder on a "
+                "file system that has flock, such as a local disk."
+            ) from None
         yield
 
 
@@ -142,6 +168,7 @@ def _produce(command: Sequence[str], target: Path) -> None:
                 f"warpweft could not build {target.name}:\n{shlex.join(command)}\n{ran.stdout}{ran.stderr}"
             )
         sys.stderr.write(ran.stderr)
+        partial.chmod(partial.stat().st_mode & ~_WRITABLE_BY_OTHERS)
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)

@@ -54,7 +54,9 @@ def cuda_engine(architecture: str, find_nvcc: Callable[[], str]) -> Library:
     """`architecture` is such as sm_90."""
 
     def tools() -> Tools:
-        nvcc = [find_nvcc(), "-std=c++20"]
+        programs = [word for word in words_of("CXX") if not word.startswith("-")]
+        host = ["-ccbin", programs[-1]] if programs else []  # it takes no launcher, such as ccache
+        nvcc = [find_nvcc(), "-std=c++20", *host, "--forward-unknown-to-host-compiler"]  # for -Wl, in LDFLAGS
         return Tools([*nvcc, *_FLAGS, "-x", "cu"], [*nvcc, f"-arch={architecture}"], _libraries())
 
     flags = [f"-arch={architecture}", "-Xcompiler=-fPIC,-fvisibility=hidden"]

@@ -1,5 +1,7 @@
 """Dispatch and combine, and their gradients, against the same model on one rank."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import torch
 import torch.distributed as dist
 from harness import expect_error, scenario
@@ -74,3 +76,32 @@ def a_bad_batch_is_named(job):
         with expect_error(dist.DistBackendError, "dispatch", f"rank {job.size - 1}", "expert"):
             moe.dispatch(tokens, weights.long() + (2**32 if job.is_last else 0), weights)
             dist.barrier(group)
+
+
+def own_batch(job, moe, value):
+    """One token for an expert of this rank's."""
+    expert = job.full(1, job.rank * moe.local_experts, torch.int32)
+    return job.full(HIDDEN, value)[None], expert[None], job.full(1, 1)[None]
+
+
+@scenario
+def threads_that_share_an_exchange_get_their_own_tokens(job):
+    moe = wt.MoE(job.size, 1, MOST, HIDDEN, device=job.device)
+
+    def received(value):
+        return [moe.dispatch(*own_batch(job, moe, value)).tokens.unique().tolist() for _ in range(30)]
+
+    with ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(received, range(3))) == [[[value]] * 30 for value in range(3)]
+
+
+@scenario
+def weights_that_were_changed_in_place_are_refused(job):
+    moe = wt.MoE(job.size, 1, MOST, HIDDEN, device=job.device)
+    came = moe.dispatch(*own_batch(job, moe, 1))
+    came.weights.mul_(2)
+    with expect_error(ValueError, "changed in place"):
+        moe.combine(came.tokens, came)
+    with torch.inference_mode():  # whose tensors have no version
+        came = moe.dispatch(*own_batch(job, moe, 1))
+        assert (moe.combine(came.tokens, came) == 1).all()

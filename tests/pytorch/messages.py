@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+import torch
 import torch.distributed as dist
 from harness import expect_equal, expect_error, scenario
 
@@ -95,3 +96,47 @@ def ranks_that_leave_do_not_wait_for_each_others_receives(job):
     dist.destroy_process_group(group)
     with expect_error(dist.DistBackendError, "destroyed|has left"):
         unanswered.wait()
+
+
+@scenario
+def a_receives_callback_may_wait_for_other_messages(job):
+    first, second, third = (job.full(1, -1) for _ in range(3))
+
+    def receive_the_rest(_):
+        posted.wait()
+        dist.irecv(third, job.left, tag=3).get_future().wait()
+
+    posted = dist.irecv(second, job.left, tag=2).get_future()
+    done = dist.irecv(first, job.left, tag=1).get_future().then(receive_the_rest)
+    job.meet()
+    for tag in (1, 2, 3):
+        dist.send(job.full(1, tag), job.right, tag=tag)
+        job.meet()
+    done.wait()
+    expect_equal([first, second, third], [job.full(1, tag) for tag in (1, 2, 3)])
+
+
+@scenario
+def binding_a_group_to_the_cpu_keeps_its_messages(job):
+    data = job.full(1, -1)
+    sent = dist.isend(job.full(1, job.rank), job.right)
+    dist.group.WORLD._get_backend(job.device).eager_connect_single_device(torch.device("cpu", 0))
+    dist.irecv(data, job.left).wait(timedelta(seconds=10))
+    sent.wait()
+    expect_equal(data, job.full(1, job.left))
+
+
+@scenario
+def destroying_a_group_during_an_exception_gives_up_an_unreceived_send(job):
+    group = dist.new_group(timeout=timedelta(seconds=20))
+    if job.rank == 0:
+        with expect_error(ValueError, "NaN"):
+            try:
+                dist.isend(job.full(LONG, 0), 1, group)
+                raise ValueError("the loss is NaN")
+            finally:
+                dist.destroy_process_group(group)
+    else:
+        with expect_error(dist.DistBackendError, "rank 0", "the loss is NaN"):
+            dist.barrier(group)
+        dist.destroy_process_group(group)

@@ -40,6 +40,22 @@ def every_dtype_with_every_operator(job):
 
 
 @scenario
+def pairs_of_16_bit_floats_are_summed_as_numbers(job):
+    for pair, half in [(torch.bcomplex32, torch.bfloat16), (torch.complex32, torch.float16)]:
+        whole, part = job.full(4 * job.size, 1.5, half), job.full(4, 0, half)
+        dist.reduce_scatter_single(part.view(pair), whole.view(pair))
+        expect_equal(part, job.full(4, 1.5 * job.size, half))
+
+
+@scenario
+def an_expanded_tensor_may_be_read(job):
+    data = job.full(1, 7).expand(4) if job.rank == 0 else job.full(4, 0)
+    dist.broadcast(data, 0)
+    dist.reduce(data, 1)
+    expect_equal(data, job.full(4, 7 * job.size if job.rank == 1 else 7))
+
+
+@scenario
 def a_sum_of_bools_stays_a_bool(job):
     data = job.full(4, True, torch.bool)
     dist.all_reduce(data)
@@ -95,6 +111,10 @@ def bad_arguments_are_named_and_leave_the_group_usable(job):
         "BAND is not supported for Float": lambda: dist.all_reduce(data, Op.BAND),
         "AVG is not supported for Bool": lambda: dist.all_reduce(data.bool(), Op.AVG),
         "SUM is not supported for UInt64": lambda: dist.all_reduce(data.to(torch.uint64)),
+        "AVG is not supported for UInt64": lambda: dist.all_reduce(data.to(torch.uint64), Op.AVG),
+        "all_reduce.*expanded": lambda: dist.all_reduce(data[:1].expand(4)),
+        "broadcast.*expanded": lambda: dist.broadcast(data[:1].expand(4), job.right),
+        "recv.*expanded": lambda: dist.recv(data[:1].expand(4), job.left),
         "no rank 99": lambda: dist.broadcast(data, 99),
         "cannot hold 4 for each": lambda: dist.all_gather_single(job.full(5, 0), data),
         "the list has 1 tensors": lambda: dist.all_gather([data], data),

@@ -9,6 +9,8 @@ import torch.distributed as dist
 from harness import expect_equal, expect_error, scenario
 from torch.multiprocessing.reductions import StorageWeakRef
 
+import warpweft.torch as wt
+
 
 @scenario
 def many_calls_in_flight_run_in_order(job):
@@ -104,3 +106,27 @@ def functional_collectives_work(job):
 
     total = functional.all_reduce(job.full(3, 2), "sum", dist.group.WORLD)
     expect_equal(total + 0, job.full(3, 2 * job.size))
+
+
+@scenario
+def any_number_of_callbacks_may_wait_at_once(job):
+    """On CPU tensors, since a GPU's callbacks run in the caller's thread."""
+    release = threading.Event()
+    with job.own_group() as group:
+        if job.rank != 0:
+            job.meet()
+        works = [dist.all_reduce(torch.ones(1), group=group, async_op=True) for _ in range(24)]
+        if job.rank == 0:
+            futures = [work.get_future().then(lambda _: release.wait(20)) for work in works]
+            job.meet()
+        dist.barrier(group)
+        release.set()
+        if job.rank == 0:
+            assert all(future.wait() for future in futures), "the barrier waited for the callbacks"
+
+
+@scenario
+def synchronize_waits_for_every_device_by_default(job):
+    works = [dist.all_reduce(torch.ones(500_000, device=on), async_op=True) for on in ("cpu", job.device)]
+    wt.synchronize()
+    assert all(work.is_completed() for work in works)

@@ -94,6 +94,7 @@ print(sysconfig.get_path("include"), *cpp_extension.include_paths(), sep="\n")')
 case ${1:-} in
   short)
     use_conda_pytorch
+    "$python" "$tests/cache.py"
     builds_once
     WARPWEFT_DIRECT=0 on_ranks 2 "$tests/run.py" | tail -n 1
     names_the_killed 2 on_ranks 3 "$tests/killed.py"

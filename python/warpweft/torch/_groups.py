@@ -43,6 +43,13 @@ def _close_all() -> None:
     _native.module().close_all("" if uncaught is None else f"it is exiting with {uncaught!r}")
 
 
+def exception_in_flight() -> str:
+    """The module calls this as a group ends. It is empty unless an exception is being handled or was not caught."""
+    raised = sys.exc_info()[1] or getattr(sys, "last_value", None)
+    is_success = isinstance(raised, GeneratorExit) or (isinstance(raised, SystemExit) and not raised.code)
+    return "" if raised is None or is_success else repr(raised)
+
+
 def resolve(device: Device) -> torch.device:
     """As PyTorch's factories do: None is the default device, and a GPU with no index is the current one."""
     return torch.empty(0, device=device).device

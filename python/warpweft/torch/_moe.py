@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -71,6 +74,8 @@ class MoE:
         self._native = backend_of(group, self._model.device)._moe(self._model, *sizes)
         self._tokens, self._weights, self._experts, self._counts, self._offsets = self._native.received()
         self._fixed_shape = fixed_shape
+        self._lock = threading.Lock()
+        self._copied = torch.cuda.Event() if self._model.is_cuda else None
         self.top_k, self.max_tokens, self.hidden = top_k, max_tokens, hidden
         self.local_experts: int = len(self._counts)
 
@@ -85,14 +90,20 @@ class MoE:
         self._check("dispatch's weights", weights, (count, self.top_k), floats)
         if experts.dtype == torch.int64:  # a bad number must stay one
             experts = experts.clamp(-(2**31), 2**31 - 1).int()
-        rows, row_weights, route = _Dispatch.apply(self, tokens, experts, weights.float())
-        return Dispatched(rows, row_weights, self._counts.clone(), self._offsets.clone(), route)
+        with self._receiving():
+            rows, row_weights, route = _Dispatch.apply(self, tokens, experts, weights.float())
+            return Dispatched(rows, row_weights, self._counts.clone(), self._offsets.clone(), route)
 
     def combine(self, results: torch.Tensor, dispatched: Dispatched) -> torch.Tensor:
         """`results` is like `dispatched.tokens`. Gives each of this rank's tokens the sum of weight times result."""
         if dispatched._route.exchange is not self:
             raise ValueError("warpweft: combine got the dispatch of another MoE")
         self._check("combine's results", results, tuple(dispatched.tokens.shape), (self._model.dtype,))
+        if not dispatched.weights.is_inference() and dispatched.weights._version != 0:
+            raise ValueError(
+                "warpweft: the dispatch's weights were changed in place, but combine applies those that were sent. "
+                "Scale the results instead."
+            )
         return _Combine.apply(dispatched._route, results, dispatched.weights)
 
     def _check(self, what: str, given: torch.Tensor, shape: tuple[int, ...], dtypes: tuple[torch.dtype, ...]) -> None:
@@ -101,6 +112,20 @@ class MoE:
                 f"warpweft: {what} must be {list(shape)} of {' or '.join(map(str, dtypes))} on {self._model.device}, "
                 f"not {list(given.shape)} of {given.dtype} on {given.device}"
             )
+
+    @contextlib.contextmanager
+    def _receiving(self) -> Iterator[None]:
+        """Around a dispatch and the copies of what it received, so that no other thread or stream overwrites that."""
+        with self._lock:
+            if self._copied is None:
+                yield
+                return
+            if torch.cuda.is_current_stream_capturing():
+                raise RuntimeError("warpweft: a graph cannot capture a dispatch, or the backward pass of a combine")
+            stream = torch.cuda.current_stream(self._model.device)
+            stream.wait_event(self._copied)
+            yield
+            self._copied.record(stream)
 
     def _received_tokens(self, route: _Route) -> torch.Tensor:
         """A copy, since the next dispatch overwrites them. What unused rows hold could put a NaN into a gradient."""
@@ -154,7 +179,8 @@ class _Combine(torch.autograd.Function):
     def backward(ctx: _Context, of_out: torch.Tensor) -> tuple[Any, ...]:
         route: _Route = ctx.route
         results, row_weights = ctx.saved_tensors
-        route.exchange._native.dispatch_again(route.native, _plain(of_out))
-        arrived = route.exchange._received_tokens(route).float()
+        with route.exchange._receiving():
+            route.exchange._native.dispatch_again(route.native, _plain(of_out))
+            arrived = route.exchange._received_tokens(route).float()
         of_row_weights = torch.where(route.unused, 0, (arrived * results).sum(1))
         return None, (arrived * row_weights[:, None]).to(results.dtype), of_row_weights

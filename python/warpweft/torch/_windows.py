@@ -102,9 +102,16 @@ def team_handle(*, device: Device = None, group: dist.ProcessGroup | None = None
 
 
 def synchronize(*, device: Device = None, group: dist.ProcessGroup | None = None) -> None:
-    """Waits for the current stream and this rank's puts and gets, and raises the group's failure if it has one."""
+    """Waits for the current stream and this rank's calls, puts and gets, and raises the group's failure if it has one.
+
+    With no `device`, it does so on the CPU and on the GPU that the group has used.
+    """
     on = resolve(device)
-    backend_of(group, on)._synchronize(on)
+    backend = backend_of(group, on)
+    if device is None:
+        backend._synchronize_all()
+    else:
+        backend._synchronize(on)
 
 
 def include_paths() -> list[str]:

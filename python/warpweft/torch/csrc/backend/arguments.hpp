@@ -1,6 +1,7 @@
 // Checks a call's arguments on the caller's thread. What it refuses has not started, so the group stays usable.
 #pragma once
 
+#include <ATen/MemoryOverlap.h>
 #include <torch/csrc/distributed/c10d/Types.hpp>
 
 #include <cstdint>
@@ -43,6 +44,11 @@ class arguments {
   void dense(const at::Tensor& tensor) const {
     require(tensor.layout() == at::kStrided && !tensor.is_quantized() && !tensor.is_nested(),
             "it takes dense tensors, not ", tensor.toString());
+  }
+
+  void writable(const at::Tensor& output) const {
+    require(output.is_sparse() || at::has_internal_overlap(output) != at::MemOverlap::Yes,
+            "it cannot write to an expanded tensor, whose elements share memory; clone() it first");
   }
 
   void alike(const at::Tensor& tensor, const at::Tensor& model) const {
@@ -99,16 +105,16 @@ class arguments {
     const bool scales = given.op_ == c10d::ReduceOp::PREMUL_SUM;
     bool suits = false;
     if (at::isComplexType(dtype)) {
-      suits = dtype != at::kComplexHalf || !scales;
+      suits = dtype == at::kComplexFloat || dtype == at::kComplexDouble || !scales;
       suits = suits && (named.op == reduce_op::sum || named.op == reduce_op::average);
     } else if (at::isFloatingType(dtype)) {
-      suits = !bitwise && dtype != at::kFloat4_e2m1fn_x2;
+      suits = !bitwise;
     } else if (at::isIntegralType(dtype, /*includeBool=*/true)) {
-      suits = !scales && dtype != at::kUInt64 && (dtype != at::kBool || named.op != reduce_op::average);
+      suits = !scales && (dtype != at::kBool || named.op != reduce_op::average);
     }
-    require(suits && named.op != reduce_op::none, "ReduceOp.", named.name, " is not supported for ", dtype, " tensors");
-
     reduction plan{named.op, widened(dtype, named.op), {}};
+    require(suits && named.op != reduce_op::none && !is_opaque(plan.as), "ReduceOp.", named.name,
+            " is not supported for ", dtype, " tensors");
     if (dtype == at::kBool && plan.op == reduce_op::sum) plan.op = reduce_op::bit_or;  // a sum could wrap to 0
     if (scales) {
       plan.factor = c10::dynamic_intrusive_pointer_cast<c10d::PreMulSumSupplement>(given.supplement_);
@@ -141,7 +147,7 @@ class arguments {
 
   static at::ScalarType widened(at::ScalarType dtype, reduce_op op) {
     if (at::isFloat8Type(dtype)) return at::kFloat;
-    if (!at::isIntegralType(dtype, /*includeBool=*/false)) return dtype;
+    if (!at::isIntegralType(dtype, /*includeBool=*/false) || dtype == at::kUInt64) return dtype;
     if (op == reduce_op::average || dtype == at::kUInt32) return at::kLong;
     return dtype == at::kShort || dtype == at::kUInt16 ? at::kInt : dtype;
   }

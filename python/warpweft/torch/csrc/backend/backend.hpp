@@ -44,6 +44,7 @@ class backend final : public group_backend {
     const at::Tensor& tensor = given.only(tensors);
     const int root = given.member(options.rootRank);
     given.dense(tensor);
+    if (rank_ != root) given.writable(tensor);
     return run({"warpweft:broadcast", op::BROADCAST}, options, tensors, tensors,
                [=](const communicator& on) { warpweft_torch::broadcast(on, tensor, root); });
   }
@@ -87,6 +88,7 @@ class backend final : public group_backend {
     const at::Tensor& tensor = given.only(tensors);
     const int root = given.member(options.rootRank);
     given.dense(tensor);
+    if (rank_ == root) given.writable(tensor);
     const reduction plan = given.reduce(tensor.scalar_type(), options.reduceOp);
     return run({"warpweft:reduce", op::REDUCE}, options, tensors, tensors,
                [=](const communicator& on) { warpweft_torch::reduce(on, tensor, tensor, plan, root); });
@@ -214,6 +216,9 @@ class backend final : public group_backend {
  private:
   template <class CallOptions>
   work_ptr run(call_name name, const CallOptions& options, tensor_list inputs, tensor_list outputs, group::body body) {
+    if (name.type != op::BROADCAST && name.type != op::REDUCE) {  // which write on some ranks only
+      for (const at::Tensor& each : outputs) checks(name.bare()).writable(each);
+    }
     const c10::Device device = (inputs.empty() ? outputs : inputs).front().device();
     return submit({name, device, options.asyncOp, options.timeout, std::move(inputs), std::move(outputs)},
                   std::move(body));

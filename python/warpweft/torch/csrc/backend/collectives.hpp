@@ -32,6 +32,7 @@ inline at::Tensor operand_of(const at::Tensor& tensor, const reduction& plan) {
   at::Tensor copy = plain_copy(tensor, plan.as);
   if (!plan.factor) return copy;
   const at::Tensor& factor = plan.factor->tensor_factor;
+  if (factor.defined() && !factor.is_cpu()) record_stream(factor, current_stream(factor.device()));
   return factor.defined() ? copy.mul_(factor.reshape({})) : copy.mul_(plan.factor->double_factor);
 }
 

@@ -1,6 +1,7 @@
 // A group's engine for one device, and the pair of them that a group has.
 #pragma once
 
+#include <ATen/core/Tensor.h>
 #include <c10/core/Stream.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
@@ -20,6 +21,12 @@
 namespace warpweft_torch {
 
 inline c10::Stream current_stream(c10::Device on) { return c10::impl::VirtualGuardImpl(on.type()).getStream(on); }
+
+/// PyTorch's allocator then keeps a GPU tensor's memory until the stream's work has ended, even if the tensor is
+/// dropped.
+inline void record_stream(const at::Tensor& tensor, c10::Stream stream) {
+  c10::impl::VirtualGuardImpl(stream.device_type()).recordDataPtrOnStream(tensor.storage().data_ptr(), stream);
+}
 
 /// Kernels that wait for peers must not be on an `urgent` one, where copies would be stuck behind them.
 inline c10::Stream pooled_stream(c10::Device on, bool urgent) {

@@ -15,6 +15,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -99,10 +100,14 @@ class group {
     submit({{"warpweft:start-up on the GPU", c10d::OpType::UNKNOWN}, at::kCPU}, join)->wait();
   }
 
-  /// The GPU's streams that have had this group's calls.
-  [[nodiscard]] std::vector<c10::Stream> used_streams() {
+  /// Events after the group's calls on the GPU so far, and after its current stream's work. Later work is not in them.
+  [[nodiscard]] std::vector<event_ptr> gpu_work_so_far() {
+    const auto gpu = engines_->gpu();
+    if (!gpu) return {};
+    std::vector<event_ptr> events{record_event(current_stream(gpu->device))};
     const std::scoped_lock lock(launching_);
-    return used_streams_;
+    for (const auto& [stream, ended] : last_calls_) events.push_back(ended);
+    return events;
   }
 
   /// Waits for this rank's calls, and ends its part in the group.
@@ -111,7 +116,7 @@ class group {
     if (std::exchange(closed_, true)) return;
     worker_->stop();
     try {
-      for (const c10::Stream& each : used_streams()) each.synchronize();
+      for (const event_ptr& each : gpu_work_so_far()) each->synchronize();
     } catch (const std::exception& crash) {
       engines_->abort(message_of(crash));
     }
@@ -174,29 +179,28 @@ class group {
       ready.record(stream);
       if (!own_stream_) own_stream_ = pooled_stream(terms.device, /*urgent=*/false);
       ready.block(stream = *own_stream_);
-      const c10::impl::VirtualGuardImpl gpu(terms.device.type());
       for (const tensor_list* used : {&terms.inputs, &terms.outputs}) {  // even if the caller drops them and the work
-        for (const at::Tensor& each : *used) gpu.recordDataPtrOnStream(each.storage().data_ptr(), stream);
+        for (const at::Tensor& each : *used) record_stream(each, stream);
       }
     }
-    if (std::ranges::count(used_streams_, stream) == 0) used_streams_.push_back(stream);
     const c10::StreamGuard on(stream);
     auto work = c10::make_intrusive<stream_work>(engines_, terms.name, terms.inputs, terms.outputs);
     if (const std::exception_ptr failure = attempt(*engines_, terms, run)) std::rethrow_exception(failure);
     work->enqueued_on(stream);
+    if (!stream.is_capturing()) last_calls_[stream] = work->ended();  // the host cannot wait for a captured event
     return work;
   }
 
   const std::shared_ptr<communicators> engines_;
   const std::shared_ptr<worker> worker_ = std::make_shared<worker>();
-  const std::shared_ptr<point_to_point> messages_ = std::make_shared<point_to_point>(engines_);
+  const std::shared_ptr<point_to_point> messages_ = std::make_shared<point_to_point>(engines_, worker_);
   const engine_finder find_engine_;
   const pid_t process_ = ::getpid();
   std::atomic<milliseconds> timeout_;
 
   std::mutex launching_;  // keeps the kernels of one call together
   std::optional<c10::Stream> own_stream_;
-  std::vector<c10::Stream> used_streams_;
+  std::unordered_map<c10::Stream, event_ptr> last_calls_;  // its streams may have been destroyed
 
   std::mutex closing_;
   bool closed_ = false;

@@ -37,7 +37,9 @@ class group_backend : public c10d::Backend {
   c10::intrusive_ptr<Options> getBackendOptions() override { return options_; }
   void setTimeout(milliseconds timeout) override { group_->set_timeout(options_->timeout = timeout); }
   std::uint64_t getSequenceNumberForGroup() override { return calls_; }
-  void eagerConnectSingleDevice(at::Device device) override { group_->connect(device); }
+  void eagerConnectSingleDevice(at::Device device) override {
+    if (!device.is_cpu()) group_->connect(device);
+  }
 
   c10d::ErrorType getError() override try {
     group_->engines().check();
@@ -51,9 +53,10 @@ class group_backend : public c10d::Backend {
   /// It raises a failure of the GPU's last calls, which no later call can.
   void shutdown() override {
     if (group_->is_inherited()) return;
+    const abort_timer timer(group_->engines(), exception_in_flight());
     std::exception_ptr failure;
     try {
-      for (const c10::Stream& each : group_->used_streams()) each.synchronize();
+      for (const event_ptr& each : group_->gpu_work_so_far()) each->synchronize();
       const auto gpu = group_->engines().gpu();
       if (gpu && !group_->engines().is_aborted()) gpu->world().check();
     } catch (const std::exception& thrown) {
@@ -87,10 +90,9 @@ class group_backend : public c10d::Backend {
 
   /// It is the CPU engine's on any device, and first waits for the GPU's current stream and the group's earlier calls.
   work_ptr barrier(const c10d::BarrierOptions& options) override {
-    std::vector<c10::Stream> streams = group_->used_streams();
-    if (const auto gpu = group_->engines().gpu()) streams.push_back(current_stream(gpu->device));
-    const auto meet = [streams, &engines = group_->engines()](const communicator& on) {  // a group outlasts its jobs
-      for (const c10::Stream& each : streams) each.synchronize();
+    const std::vector<event_ptr> earlier = group_->gpu_work_so_far();
+    const auto meet = [earlier, &engines = group_->engines()](const communicator& on) {  // a group outlasts its jobs
+      for (const event_ptr& each : earlier) each->synchronize();
       engines.check();
       on.run({.what = collective::barrier});
     };
@@ -120,6 +122,7 @@ class group_backend : public c10d::Backend {
   work_ptr post(call_name name, const tensor_list& tensors, int peer, int tag) {
     const arguments given = checks(name.bare());
     given.dense(given.only(tensors));
+    if (name.type != c10d::OpType::SEND) given.writable(tensors.front());
     given.require(tag != monitored_barrier_tag, "tag ", tag, " is reserved");
     return batched(group_->post(name, tensors.front(), peer, tag, group_->timeout()));
   }

@@ -47,8 +47,16 @@ std::pair<at::Tensor, at::Tensor> handles(const backend& of, c10::Device device)
 }
 
 void synchronize(const backend& of, c10::Device device) {
-  run_in_turn(*of.members(), "warpweft:synchronize", device, false,
-              [](const communicator& on) { on.world().synchronize(on.stream()); });
+  const auto earlier = device.is_cpu() ? std::vector<event_ptr>() : of.members()->gpu_work_so_far();
+  run_in_turn(*of.members(), "warpweft:synchronize", device, false, [&](const communicator& on) {
+    for (const event_ptr& each : earlier) each->synchronize();
+    on.world().synchronize(on.stream());
+  });
+}
+
+void synchronize_all(const backend& of) {
+  synchronize(of, at::kCPU);
+  if (const auto gpu = of.members()->engines().gpu()) synchronize(of, gpu->device);
 }
 
 void bind_backend(const py::module_& module) {
@@ -58,6 +66,7 @@ void bind_backend(const py::module_& module) {
       .def("_signals", allocate_signals, without_gil())
       .def("_handles", handles, without_gil())
       .def("_synchronize", synchronize, without_gil())
+      .def("_synchronize_all", synchronize_all, without_gil())
       .def(
           "_allocate",
           [](const backend& of, std::int64_t bytes, c10::Device device, bool atomics) {

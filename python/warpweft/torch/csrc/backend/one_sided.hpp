@@ -62,6 +62,7 @@ inline window_tensors attach_window(group& members, const at::Tensor& tensor, bo
     at::Storage memory;  // it outlives the window
     std::unique_ptr<window> over;
   };
+  if (!tensor.is_cpu()) current_stream(tensor.device()).synchronize();  // or a late write could erase a peer's put
   const auto made = std::make_shared<attachment>();
   made->memory = tensor.storage();
   made->over = make_together(members, "warpweft:Window.attach", tensor.device(),

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "abort_timer.hpp"
 #include "group.hpp"
 
 namespace warpweft_torch {
@@ -30,12 +31,16 @@ class open_groups {
     std::unique_lock lock(mutex_);
     const std::vector<std::weak_ptr<group>> groups = std::exchange(groups_, {});
     lock.unlock();
+    const std::string exception = exception_in_flight();
     std::vector<std::jthread> closers;
     for (const std::weak_ptr<group>& each : groups) {
       const std::shared_ptr<group> open = each.lock();
       if (!open || open->is_inherited()) continue;
       if (!failure.empty()) open->engines().abort(failure);
-      closers.emplace_back([open] { open->close(); });
+      closers.emplace_back([open, exception] {
+        const abort_timer timer(open->engines(), exception);
+        open->close();
+      });
     }
     closers.clear();
     lingering::await_all();

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <c10/core/DeviceGuard.h>
 
 #include <algorithm>
 #include <atomic>
@@ -26,12 +27,15 @@ namespace warpweft_torch {
 
 class point_to_point : public std::enable_shared_from_this<point_to_point> {
  public:
-  explicit point_to_point(std::shared_ptr<communicators> group)
-      : group_(std::move(group)), departed_(static_cast<std::size_t>(group_->who.size)) {}
+  point_to_point(std::shared_ptr<communicators> group, std::shared_ptr<worker> callbacks)
+      : group_(std::move(group)),
+        worker_(std::move(callbacks)),
+        departed_(static_cast<std::size_t>(group_->who.size)) {}
 
   /// `limit` is for each `wait` that is given none.
   work_ptr post(call_name name, const at::Tensor& tensor, int peer, int tag, milliseconds limit) {
     const at::AutoDispatchBelowADInplaceOrView unrecorded;
+    const c10::DeviceGuard on(tensor.device());  // a default stream's handle stands for the current GPU's
     const auto work = c10::make_intrusive<message_work>(shared_from_this(), name, tensor, peer, limit);
     std::list<message> added(1);
     message& next = added.front();
@@ -135,7 +139,7 @@ class point_to_point : public std::enable_shared_from_this<point_to_point> {
     lock.unlock();  // callbacks may post, and releasing a tensor can take Python's lock
     for (message& each : ended) {
       each.data.reset();  // after a failure, this waits until the memory is free
-      if (each.work) each.work->announce();
+      if (each.work) worker_->announce(each.work);
     }
     return is_idle;
   }
@@ -221,6 +225,7 @@ class point_to_point : public std::enable_shared_from_this<point_to_point> {
   }
 
   const std::shared_ptr<communicators> group_;
+  const std::shared_ptr<worker> worker_;
   std::mutex mutex_;
   std::condition_variable posted_;
   std::list<message> pending_;     // in the order posted

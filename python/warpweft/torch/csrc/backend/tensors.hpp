@@ -32,10 +32,16 @@ inline wire_type wire_type_of(at::ScalarType dtype) {
     case at::kFloat: return {element::float32, 1};
     case at::kDouble: return {element::float64, 1};
     case at::kComplexHalf: return {element::float16, 2};
+    case at::ScalarType::BComplex32: return {element::bfloat16, 2};
     case at::kComplexFloat: return {element::float32, 2};
     case at::kComplexDouble: return {element::float64, 2};
     default: return {element::uint8, c10::elementSize(dtype)};
   }
+}
+
+/// Whether it travels as bytes that are not its values, and so cannot be reduced.
+inline bool is_opaque(at::ScalarType dtype) {
+  return wire_type_of(dtype).type == element::uint8 && dtype != at::kByte && dtype != at::kBool;
 }
 
 /// Whether its memory holds its values in order. A conjugate view's does not.

@@ -26,6 +26,14 @@ using std::chrono::milliseconds;
 using std::chrono::steady_clock;
 using work_ptr = c10::intrusive_ptr<c10d::Work>;
 using future_ptr = c10::intrusive_ptr<c10::ivalue::Future>;
+using event_ptr = std::shared_ptr<const c10::Event>;
+
+/// It follows the stream's work so far, and may outlive the stream.
+inline event_ptr record_event(c10::Stream stream) {
+  auto event = std::make_shared<c10::Event>(stream.device_type());
+  event->record(stream);
+  return event;
+}
 
 /// A call's name, in the form that the profiler shows.
 struct call_name {
@@ -81,14 +89,15 @@ class host_work : public tensor_work {
  public:
   using tensor_work::tensor_work;
 
-  /// Returns whether `announce` may run the caller's callbacks, which can take any time.
-  bool settle(std::exception_ptr failure) {
+  void settle(std::exception_ptr failure) {
     const std::scoped_lock lock(mutex_);
     settled_ = true;
     outcome_ = std::move(failure);
     awaited_ = future_;
-    return awaited_ != nullptr;
   }
+
+  /// After `settle`: whether `announce` may run the caller's callbacks, which can take any time.
+  [[nodiscard]] bool has_callbacks() const { return awaited_ != nullptr; }
 
   void announce() {
     if (awaited_) complete(*awaited_);
@@ -130,9 +139,11 @@ class stream_work final : public tensor_work {
 
   void enqueued_on(c10::Stream stream) {
     stream_ = stream;
-    ended_.emplace(stream.device_type()).record(stream);
+    ended_ = record_event(stream);
     finish();  // for the profiler, which times the launch
   }
+
+  [[nodiscard]] const event_ptr& ended() const { return ended_; }
 
   bool isCompleted() override { return ended_->query(); }
   bool isSuccess() const override { return !exception(); }
@@ -169,13 +180,22 @@ class stream_work final : public tensor_work {
     const c10::StreamGuard on(*stream_);
     future_ = make_future({stream_->device()});
     const std::exception_ptr failure = exception();
-    failure ? future_->setError(failure) : future_->markCompleted(c10::IValue(outputs_));
+    failure ? future_->setError(failure) : future_->markCompleted(c10::IValue(outputs_), storages());
     return future_;
   }
 
  private:
+  /// A future records an event only for the devices of its storages, which are its value's unless it is given others.
+  [[nodiscard]] std::optional<std::vector<c10::ivalue::Future::WeakStorage>> storages() const {
+    if (!outputs_.empty()) return std::nullopt;
+    std::vector<c10::ivalue::Future::WeakStorage> read;
+    read.reserve(inputs_.size());
+    for (const at::Tensor& each : inputs_) read.push_back(each.storage().getWeakStorageImpl());
+    return read;
+  }
+
   std::optional<c10::Stream> stream_;
-  std::optional<c10::Event> ended_;
+  event_ptr ended_;
   future_ptr future_;
 };
 
