@@ -1,6 +1,8 @@
 """Dispatch and combine, and their gradients, against the same model on one rank."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -89,10 +91,14 @@ def threads_that_share_an_exchange_get_their_own_tokens(job):
     moe = wt.MoE(job.size, 1, MOST, HIDDEN, device=job.device)
 
     def received(value):
-        return [moe.dispatch(*own_batch(job, moe, value)).tokens.unique().tolist() for _ in range(30)]
+        return [moe.dispatch(*own_batch(job, moe, value)).tokens.unique().tolist() for _ in range(5)]
 
-    with ThreadPoolExecutor(3) as threads:
-        assert list(threads.map(received, range(3))) == [[[value]] * 30 for value in range(3)]
+    def slow_copy(*given, where=torch.where):
+        time.sleep(0.002)
+        return where(*given)
+
+    with mock.patch("torch.where", slow_copy), ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(received, range(3))) == [[[value]] * 5 for value in range(3)]
 
 
 @scenario
