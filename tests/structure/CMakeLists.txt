@@ -44,7 +44,7 @@ foreach(folder IN LISTS folders)
     list(FILTER members INCLUDE REGEX "^warpweft/[^/]*$")
   endif()
   set(labels slow)
-  if(NOT folder MATCHES "^(core/|util/|device/)?$")  # the upper layers take seconds for each header
+  if(NOT folder MATCHES "^(core|util|device)/$")  # the upper layers take seconds for each header
     list(APPEND labels integration)
   endif()
   add_script("each header in warpweft/${folder} compiles alone" alone.sh ${members} -- ${compile} LABELS ${labels})

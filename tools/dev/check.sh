@@ -5,11 +5,15 @@ source "$(dirname "$0")/common.sh"
 stages=(test slow lint tsan asan fuzz launchers chaos pytorch hip cuda)
 scripts=$root/tools/dev
 
-# Each of the longest configurations runs under one sanitizer here, and under both in `./dev integration`.
+# The longest configurations run under at most one sanitizer here, and under both in `./dev integration`.
 declare -A left_to_the_other=(
   [tsan]='^collectives: (TCP|mixed)|lifetimes, TCP|TCP, (processes|warps)|native tcp, two|endpoints on rxm'
-  [asan]='^collectives: direct|warps of 64|proxy thread$|conformance: (direct, threads|mixed ranks)|about to wrap'
+  [asan]='^collectives: (direct|mixed)|^moe_test: direct|warps of 64|proxy thread$|about to wrap'
 )
+left_to_the_other[asan]+='|conformance: (direct, threads|mixed ranks)'
+
+# The `hip` and `tsan` stages build every example. `cuda` and `asan` leave the others to `./dev integration`.
+few_examples='hello;moe;shuffle'
 
 # The other stages often leave a core idle, while they install, link or wait out a time-out. The longest build takes
 # that time and no other. If it fails, its own stage will fail again and say why.
@@ -19,7 +23,7 @@ build_cuda_when_idle() {
   {
     flock 9
     set -m # a process group, which the trap can end whole
-    chrt --idle 0 "$scripts/cross.sh" cuda all </dev/null &>/dev/null &
+    WW_EXAMPLES=$few_examples chrt --idle 0 "$scripts/cross.sh" cuda all </dev/null &>/dev/null &
     set +m
   } 9>"$trees/cuda.lock"
 }
@@ -27,10 +31,11 @@ build_cuda_when_idle() {
 run_stage() {
   case $1 in
     test | lint | fuzz) "$scripts/$1.sh" ;;
-    tsan | asan) "$scripts/sanitize.sh" "$1" -E "${left_to_the_other[$1]}" ;;
+    tsan) "$scripts/sanitize.sh" tsan -E "${left_to_the_other[tsan]}" ;;
+    asan) WW_EXAMPLES=$few_examples "$scripts/sanitize.sh" asan -E "${left_to_the_other[asan]}" ;;
     pytorch) "$scripts/pytorch.sh" short ;;
     hip) "$scripts/cross.sh" hip ;;
-    cuda) flock "$trees/cuda.lock" "$scripts/cross.sh" cuda ;;
+    cuda) WW_EXAMPLES=$few_examples flock "$trees/cuda.lock" "$scripts/cross.sh" cuda ;;
     *)
       build_cpu_tree
       case $1 in

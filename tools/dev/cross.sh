@@ -15,7 +15,7 @@ for_tests=${optimize[$1]}
 if [[ $1 == cuda && $(nvcc --help) == *--Ofast-compile* ]]; then
   for_tests+=';$<$<COMPILE_LANGUAGE:CUDA>:--Ofast-compile=max>'
 fi
-configure "$1" "${toolchain[@]}" -DWARPWEFT_WERROR=ON \
+configure "$1" "${toolchain[@]}" -DWARPWEFT_WERROR=ON "-DWARPWEFT_EXAMPLES=${WW_EXAMPLES:-}" \
   "-DWARPWEFT_OPTIMIZE=${optimize[$1]}" "-DWARPWEFT_OPTIMIZE_TESTS=$for_tests"
 build "$@"
 (($# > 1)) || run_tests "$1" -LE '^integration$'

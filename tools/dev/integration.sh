@@ -12,7 +12,7 @@ run_stage() {
     sanitizers) "$root/tools/dev/sanitize.sh" tsan && "$root/tools/dev/sanitize.sh" asan ;;
     gpu-commands)
       for vendor in hip cuda; do
-        "$root/tools/dev/cross.sh" "$vendor" gpu_layouts
+        "$root/tools/dev/cross.sh" "$vendor" all gpu_layouts
         run_tests "$vendor" -L '^integration$' -E gigabytes
       done
       ;;

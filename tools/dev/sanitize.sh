@@ -12,7 +12,8 @@ export LSAN_OPTIONS="suppressions=$root/tests/fabric/leaks.supp:print_suppressio
 need_test_tools
 need_packages clang-19:clang++-19 libclang-rt-19-dev llvm-19:llvm-symbolizer-19
 configure "$1" -DCMAKE_CXX_COMPILER=clang++-19 -DWARPWEFT_PRECOMPILE=ON -DWARPWEFT_WERROR=ON \
-  "-DWARPWEFT_SANITIZE=${sanitizers[$1]}" -DWARPWEFT_OPTIMIZE=-O0 -DWARPWEFT_OPTIMIZE_TESTS=-O0
+  "-DWARPWEFT_SANITIZE=${sanitizers[$1]}" -DWARPWEFT_OPTIMIZE=-O0 -DWARPWEFT_OPTIMIZE_TESTS=-O0 \
+  "-DWARPWEFT_EXAMPLES=${WW_EXAMPLES:-}"
 build "$1"
 
 # Older sanitizers cannot start under the widest address randomisation of recent kernels.
