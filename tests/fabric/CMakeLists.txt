@@ -1,6 +1,8 @@
 # libfabric loads every lib*-fi.so in FI_PROVIDER_PATH, so the model of NICs has a folder to itself.
 set(providers "${PROJECT_BINARY_DIR}/providers")
-set(profile "FI_PROVIDER_PATH=${providers}" WW_TEST_NIC)
+# Each endpoint of the model opens a tcp domain, for which libfabric 2 zeroes 1,024 buffers. At their usual 16 KiB, that
+# would leave rails that come and go no time for traffic.
+set(profile "FI_PROVIDER_PATH=${providers}" FI_TCP_MAX_RX_SIZE=256 WW_TEST_NIC)
 warpweft_add_program(model-fi HOST_ONLY TYPE MODULE SOURCES model/provider.cpp OPTIMIZE -O1)
 set_target_properties(model-fi PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${providers}" CXX_VISIBILITY_PRESET hidden)
 # libfabric's tables grow with its version. A source's options come last, which Clang needs.

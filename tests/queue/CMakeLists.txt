@@ -4,7 +4,7 @@ warpweft_add_scenarios(queue_test SOURCES queue_test.cpp)
 set(tcp WARPWEFT_DIRECT=0)
 set(processes WW_TEST_RANKS=processes)
 set(guarded WARPWEFT_CPU_MEMORY=guarded ${processes})
-set(nic ${tcp} "FI_PROVIDER_PATH=${PROJECT_BINARY_DIR}/providers" WW_TEST_NIC)
+set(nic ${tcp} "FI_PROVIDER_PATH=${PROJECT_BINARY_DIR}/providers" FI_TCP_MAX_RX_SIZE=256 WW_TEST_NIC)
 set(uet WARPWEFT_PROVIDER=uet WARPWEFT_FABRIC_JOB_ID=70000 ${nic})
 set(restless WW_TEST_RESTLESS_RAILS=1)
 
