@@ -78,6 +78,7 @@ class uneven_trial {
 
   [[nodiscard]] uneven_call call() const { return call_; }
   [[nodiscard]] std::vector<std::uint32_t> blank() const { return std::vector(model_.out.size(), untouched); }
+  [[nodiscard]] std::vector<std::uint32_t> output() const { return suite::download(out_); }
   void clear() const { suite::copy_bytes(out_.data(), blank().data(), out_.size() * sizeof untouched); }
 
   /// After an overflow, the output is untouched.
@@ -176,6 +177,47 @@ WW_SCENARIO("an all_gather_v that one rank has no room for touches nothing, and 
     world.synchronize(stream);
     t.expect(wanted);
   }
+}
+
+WW_SCENARIO("known counts that overflowed write nothing, unless the host has had the chance to make room", "[failure]",
+            .ranks = {2}) {
+  const pair_count count = [](int, int) { return std::size_t{20}; };
+  suite::with_world([&](ww::world& in) {
+    const uneven_trial keys(in, in.all(), operation::all_to_all_v, count, count, {});
+    const uneven_trial other(in, in.all(), operation::all_to_all_v, count, count, {});
+    const ww::stream stream;
+    const auto trade = [&](const uneven_call& c, std::size_t room) {
+      ww::all_to_all_v(stream, in.all(), c.in, c.send_counts, c.out, room, c.recv_counts, c.outcome);
+    };
+    const auto further_column = [&, c = keys.call()] {
+      ww::all_to_all_v(stream, in.all(), c.in, c.send_counts, c.out, ww::known_counts{c.recv_counts});
+    };
+    const auto expect_delivery = [&] {
+      in.synchronize(stream);
+      EXPECT_EQ(keys.output(), other.output());
+      keys.clear();
+    };
+    trade(keys.call(), 39);
+    in.synchronize(stream);
+    keys.expect(ww::status::overflow);
+    trade(other.call(), 40);
+    further_column();
+    expect_delivery();
+    other.expect(ww::status::ok);
+
+    trade(keys.call(), 39);
+    trade(keys.call(), 40);
+    further_column();
+    expect_delivery();
+
+    suite::meet();
+    trade(keys.call(), 39);
+    trade(other.call(), 38);
+    further_column();
+    suite::attempt([&] { in.synchronize(stream); }).expect(ww::status::overflow, {"needs 40 and has 39"});
+    suite::meet();
+    EXPECT_EQ(keys.output(), keys.blank());
+  });
 }
 
 WW_SCENARIO("captured uneven calls, gathers and scatters replay", "[order]", .ranks = {3}) {

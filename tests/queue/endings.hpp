@@ -242,37 +242,6 @@ WW_SCENARIO("a request that is destroyed early waits", "[destroy]", .ranks = {2}
   queue.close();
 }
 
-WW_SCENARIO("no receive ends well with what its sender's failing exit did to the memory", "[failure][once]",
-            .own_processes = true) {
-  constexpr std::size_t size = 1 << 20;
-  ww::message_queue queue(world.all(), {.receive_bytes = 1000});
-  endpoint mine(queue);
-  const auto window = world.allocate<unsigned char>(size, {.placement = ww::placement::host});
-  bytes data(size, 1);
-  if (world.rank() == 0) {
-    const ww::request never_destroyed = queue.send(mine.stream, 1, 0, data.data(), size);
-    ww::request destroyed = queue.send(mine.stream, 1, 1, window.data(), size);
-    meet();
-    ww::detail::exit_is_failing = true;  // as `exit(1)` does before it destroys the globals
-    std::ranges::fill(data, 2);
-    meet();
-    meet();
-    destroyed = {};
-    meet();
-    meet();
-    drop_out(SIGKILL);
-  }
-  const std::array<ww::envelope, 2> envelopes{mine.next(), mine.next()};
-  meet();
-  for (const ww::envelope& each : envelopes) {
-    meet();
-    const ww::request& arriving = mine.receive(each);
-    for (int i = 0; i < 50 && !arriving.test(); ++i) std::this_thread::sleep_for(1ms);
-    meet();
-  }
-  for (const message& each : mine.received) attempt([&] { each.request.wait(); }).expect(ww::status::peer_lost);
-}
-
 inline void impatient_sender(setup& made, int rank) {
   if (rank == 0) made.options.timeout = moment();
 }

@@ -1,5 +1,6 @@
 // What docs/message-queue.md promises, on any back end.
 #include "delivery.hpp"
 #include "endings.hpp"
+#include "exits.hpp"
 #include "resources.hpp"
 #include "stalls.hpp"

@@ -1,6 +1,8 @@
 // Memory and processor time.
 #pragma once
 
+#include <malloc.h>
+
 #include <ctime>
 #include <filesystem>
 #include <functional>
@@ -142,6 +144,27 @@ WW_SCENARIO("queues keep no arena of a window's, and a new window frees their su
   const auto small = world.allocate<char>(1);
   EXPECT(segments_shrink_to(most - (18 + 60 + 116) * mebibyte));  // all pools but the last
   EXPECT(segment_bytes() >= before + 228 * mebibyte);
+}
+
+WW_SCENARIO("keys that count up leave nothing behind", "[once]", .own_processes = true) {
+  std::uint64_t key = 0;
+  const auto use_keys = [&](std::size_t count) {
+    for (std::size_t i = 0; i < count; ++i) {
+      ww::message_queue(world.all(), {.key = ++key, .receive_bytes = 1000}).close();
+      world.release(world.allocate<int>(1, {.key = key}));
+    }
+  };
+  const auto heap_bytes = [] { return ::mallinfo2().uordblks; };
+  use_keys(30);
+  const std::size_t before = heap_bytes();
+  if (before == 0) skip("a sanitizer's heap keeps no such count");
+  constexpr std::size_t keys = 600;
+  use_keys(keys);
+  // The control plane keeps its messages until the next heartbeat.
+  for (int tries = 0; tries < 500 && heap_bytes() > before + 50 * keys; ++tries) std::this_thread::sleep_for(10ms);
+  const note figures(text("%zu bytes, and then %zu", before, heap_bytes()));
+  EXPECT(heap_bytes() <= before + 50 * keys);
+  meet();
 }
 
 WW_SCENARIO("a window in a destroyed queue's memory starts as zeroes", "[destroy]", .ranks = {2}) {

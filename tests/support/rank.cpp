@@ -232,9 +232,13 @@ void skip(const std::string& why) {
   throw skipped(why);
 }
 
-void drop_out(int signal) {
+void announce_drop_out(int signal) {
   if (!me().own_process) throw std::logic_error("drop_out needs a scenario with own_processes");
   me().runner.send(word::dropping, std::to_string(signal));
+}
+
+void drop_out(int signal) {
+  announce_drop_out(signal);
   if (signal != 0) (void)std::raise(signal);
   std::exit(0);
 }

@@ -75,6 +75,8 @@ inline void meet() { gather_bytes({}); }
 /// With `own_processes`: this rank leaves the scenario by raising `signal`, or by `std::exit(0)` if that is 0.
 /// Later gathers are among the others. A stopped process is killed when the scenario ends.
 [[noreturn]] void drop_out(int signal);
+/// The same for a rank that brings about that end by other means.
+void announce_drop_out(int signal);
 
 /// A rank's own process keeps every file descriptor below this open. With it as the limit, no new one can be opened,
 /// whichever the library's threads close meanwhile.

@@ -45,23 +45,26 @@ class gather_inbox {
         {head, from, std::string(body.substr(0, head.name_bytes)), std::string(body.substr(head.name_bytes))});
   }
 
+  /// Takes the oldest, since the numbers of a group that has been forgotten start again.
   [[gnu::cold, gnu::noinline]] bool collect(const gather_key& key, int step, gather_chunk& out) {
-    for (gather_chunk& each : chunks_) {
-      if (each.head.key != key || each.head.step != step) continue;
-      std::swap(out, each);
-      std::swap(each, chunks_.back());
-      chunks_.pop_back();
+    for (auto each = chunks_.begin(); each != chunks_.end(); ++each) {
+      if (each->head.key != key || each->head.step != step) continue;
+      out = std::move(*each);
+      chunks_.erase(each);
       return true;
     }
     return false;
   }
 
-  /// The reference stays valid for as long as the inbox does.
+  /// The reference stays valid until `forget`.
   [[gnu::cold, gnu::noinline]] group_progress& progress(std::uint64_t group) {
     group_progress& found = groups_[group];
     found.group = group;
     return found;
   }
+
+  /// Every member calls it after the same all-gather.
+  void forget(std::uint64_t group) { groups_.erase(group); }
 
   /// An all-gather in progress that cannot end without `rank`, or null.
   [[nodiscard]] const group_progress* call_that_needs(int rank) const {
@@ -73,14 +76,19 @@ class gather_inbox {
     return nullptr;
   }
 
-  gather_status status_of(const gather_key& query) {
-    const group_progress& mine = progress(query.group);
-    if (mine.finished > query.sequence) return {query, gather_status::finished};
+  [[nodiscard]] gather_status status_of(const gather_key& query) const {
+    // No member finishes an all-gather before this rank has begun it. One that seems to have is in a forgotten call.
+    const auto found = groups_.find(query.group);
+    if (found == groups_.end()) return {query, query.sequence != 0 ? gather_status::finished : gather_status::absent};
+    const group_progress& mine = found->second;
+    if (mine.finished > query.sequence || mine.finished + 1 < query.sequence) return {query, gather_status::finished};
     return {query, mine.finished == query.sequence && mine.waiting_for >= 0 ? mine.waiting_for : gather_status::absent};
   }
 
   void record_status(int from, const gather_status& reply) {
-    group_progress& mine = progress(reply.key.group);
+    const auto found = groups_.find(reply.key.group);
+    if (found == groups_.end()) return;
+    group_progress& mine = found->second;
     if (mine.finished == reply.key.sequence && mine.asked == from) mine.reply = reply.waiting_for;
   }
 

@@ -65,6 +65,11 @@ class job {
     return control::all_gather_operation(*control_thread_, group, call, request_.timeout).run(mine);
   }
 
+  /// (all of the group, after the same all-gather) Frees what this rank keeps for the group, which may be used again.
+  [[gnu::cold]] void forget_group(std::uint64_t id) {
+    if (!forked()) access(*control_thread_)->gathers().forget(id);
+  }
+
   /// Fails the job on every rank, with this message. Only the first failure counts.
   [[gnu::cold]] void fail(status code, const std::string& message) {
     if (!forked()) access(*control_thread_)->fail(code, self_.rank, message);

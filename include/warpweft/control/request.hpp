@@ -43,6 +43,7 @@ enum class kernel_work : std::uint8_t {
 struct rank_group {
   std::uint64_t id = 0;
   std::vector<int> members{};  // ranks of the job, in the group's order
+  bool is_keyed = false;       // it comes from a user's key, and a server may count those up for ever
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail

@@ -35,6 +35,7 @@ class work_tracker {
    public:
     awaited_work(work_tracker& tracker, const void* stream) : tracker_(tracker) {
       const std::scoped_lock lock(tracker_.mutex_);
+      std::erase_if(tracker_.marks_, [&](const auto& each) { return each.second == stream; });
       for (entry& each : tracker_.worlds_) {
         if (std::erase(each.streams, stream) == 0) continue;
         ++tracker_epoch;
@@ -82,6 +83,18 @@ class work_tracker {
     return found != worlds_.end() && (!found->streams.empty() || found->waits != 0);
   }
 
+  /// `what` stays marked until the latest stream that it was marked for has been synchronized.
+  void mark(const void* what, const void* stream) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(marks_, [&](const auto& each) { return each.first == what; });
+    marks_.emplace_back(what, stream);
+  }
+
+  bool is_marked(const void* what) {
+    const std::scoped_lock lock(mutex_);
+    return std::ranges::any_of(marks_, [&](const auto& each) { return each.first == what; });
+  }
+
  private:
   struct entry {
     std::uintptr_t world;
@@ -93,6 +106,7 @@ class work_tracker {
 
   std::mutex mutex_;
   std::vector<entry> worlds_;
+  std::vector<std::pair<const void*, const void*>> marks_;  // each with its stream
 };
 
 [[gnu::visibility("default")]] inline constinit per_process<work_tracker> work_in_streams;

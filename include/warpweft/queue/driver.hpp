@@ -15,7 +15,6 @@
 #include <mutex>
 #include <optional>
 #include <string>
-#include <thread>
 #include <utility>
 
 #include <warpweft/platform/cpu/yield_policy.hpp>
@@ -55,17 +54,27 @@ class driver {
   /// A forked child, and a process that exits with a failure, must leave the queue alone.
   [[nodiscard]] bool is_abandoned() const { return !process_.is_current() || exit_is_failing; }
 
-  /// Stands in for `wait` once the queue `is_abandoned`. No member takes what the caller's memory holds afterwards.
+  /// Stands in for `wait` once the queue `is_abandoned`.
   [[gnu::cold]] void abandon(const transfer& of) {
-    if (!process_.is_current() || of.ended) return;  // or else the inbox had not been given up when the exit began
-    engine_.routes().withdraw_sources();
-    if (has_stopped_) return;
-    // No step begins any more. The wait is bounded, since `exit` may have interrupted the one that is running.
-    std::unique_lock lock(stepping_, std::defer_lock);
-    for (int tries = 0; tries < 1000 && !lock.try_lock(); ++tries)
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    if (engine_.routes().uses_network()) proxy::driver::stop_all();  // a put may be reading that memory
-    has_stopped_ = true;
+    if (process_.is_current() && !of.ended) stop_for_exit();
+  }
+
+  /// Static objects are about to be destroyed. On return no request that is under way uses its caller's memory.
+  [[gnu::cold]] void exit_begins() noexcept {
+    if (!is_uninterrupted() || exit_is_failing) return stop_for_exit();
+    try {
+      const std::uint64_t last_send = withdraw_sources();
+      const duration limit = engine_.world().config().timeout;
+      if (!await([&] { return port_.has_failed() || engine_.release_callers_memory(last_send); }, limit)) {
+        throw_error(status::timeout, "its process called exit, and its requests were still busy after %g s",
+                    seconds(limit));
+      }
+    } catch (const error& failure) {
+      engine_.fail_world(failure.status(), failure.what());
+    } catch (const std::exception& failure) {
+      engine_.fail_world(status::out_of_resources, failure.what());
+    }
+    if (port_.has_failed()) await_halt();
   }
 
   /// Throws if the world has failed.
@@ -149,6 +158,30 @@ class driver {
         "%sa copy of device memory has not ended after %.1f s (WARPWEFT_TIMEOUT is %g s). It is probably behind a "
         "waiting kernel; see \"Kernels that wait for each other\" in docs/gpus.md",
         prefix, seconds(running), seconds(engine_.world().config().timeout));
+  }
+
+  /// `exit` may have interrupted a thread that holds a lock, as from a signal's handler.
+  [[gnu::cold]] bool is_uninterrupted() {
+    std::unique_lock lock(stepping_, std::defer_lock);
+    return lock_during_exit(lock) && engine_.is_busy_at_exit().has_value();
+  }
+
+  /// Returns the number of the latest send.
+  [[gnu::cold]] std::uint64_t withdraw_sources() {
+    const std::scoped_lock lock(stepping_);
+    if (!has_released_) engine_.routes().withdraw_sources();
+    return engine_.last_send();
+  }
+
+  /// No step can begin any more. On return no member takes what a caller's memory holds.
+  [[gnu::cold]] void stop_for_exit() {
+    if (has_stopped_) return;
+    std::unique_lock lock(stepping_, std::defer_lock);
+    if (lock_during_exit(lock) && has_released_) return;
+    engine_.routes().withdraw_sources();
+    if (!engine_.is_busy_at_exit().value_or(true)) return;
+    if (engine_.routes().uses_network()) proxy::driver::stop_all();  // a put may be reading that memory
+    has_stopped_ = true;
   }
 
   /// The world has failed. On return no copy or put uses a caller's memory, and none will.
@@ -325,7 +358,7 @@ class driver {
   std::atomic<bool> is_disowned_{false};
   std::atomic<bool> is_leaving_{false};
   std::atomic<bool> is_stopping_{false};  // the constructor has failed
-  std::atomic<bool> has_stopped_{false};  // `abandon` has waited
+  std::atomic<bool> has_stopped_{false};  // by `stop_for_exit`
   std::mutex joining_;
   thread thread_;
 };

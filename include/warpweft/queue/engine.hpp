@@ -140,6 +140,24 @@ class engine {
            (routes_.is_cancelled() || !sender_.has_puts());
   }
 
+  /// Empty if the thread that `exit` has interrupted is in a call.
+  [[nodiscard, gnu::cold]] std::optional<bool> is_busy_at_exit() const {
+    std::unique_lock lock(mutex_, std::defer_lock);
+    return lock_during_exit(lock) ? std::optional(is_busy()) : std::nullopt;
+  }
+
+  [[nodiscard]] std::uint64_t last_send() const {
+    const std::scoped_lock lock(mutex_);
+    return sender_.last_number();
+  }
+
+  /// Returns whether no receive, and no send up to that one, uses its caller's memory. Steps lead there with no call of
+  /// any peer's. The sources must have been withdrawn.
+  [[gnu::cold]] bool release_callers_memory(std::uint64_t last_send) {
+    const std::scoped_lock lock(mutex_);
+    return sender_.copy_sources(last_send, core_->device()) && !receiver_.is_busy();
+  }
+
   /// Drops the copies that have not started, and waits for the others. No step may run then or later.
   [[gnu::cold]] void stop_copies() {
     outward_copies_.stop();

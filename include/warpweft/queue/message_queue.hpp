@@ -12,6 +12,7 @@
 
 #include <warpweft/host/team.hpp>
 #include <warpweft/queue/envelope.hpp>
+#include <warpweft/queue/exit_watch.hpp>
 #include <warpweft/queue/request.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI {
@@ -22,7 +23,7 @@ inline rank_group group_for(const rank_group& team, std::optional<std::uint64_t>
   const std::string name = text("%" PRIu64 " %d %" PRIu64, team.id, key ? 1 : 0, key.value_or(0));
   std::uint64_t hash = 0xcbf29ce484222325U;  // FNV-1a, which is the same under every standard library
   for (const char letter : name) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3U;
-  return {std::uint64_t{1} << 60U | low_bits(hash, 59) << 1U, team.members};
+  return {std::uint64_t{1} << 60U | low_bits(hash, 59) << 1U, team.members, true};
 }
 
 /// (all of the team)
@@ -38,11 +39,13 @@ inline rank_group group_for(const rank_group& team, std::optional<std::uint64_t>
                 max_window_bytes);
   });
   const std::string name = chosen.key ? text("message_queue %" PRIu64, *chosen.key) : "a message_queue";
-  auto made = std::make_unique<driver>(parts.core, all, rank_group{callers.id + 1, callers.members},
+  auto made = std::make_unique<driver>(parts.core, all, rank_group{callers.id + 1, callers.members, true},
                                        budget(chosen.receive_bytes, all.size()), name);
-  return {made.release(), [](driver* last) {
-            if (!last->is_abandoned()) delete last;
-          }};
+  std::shared_ptr<driver> shared(made.release(), [](driver* last) {
+    if (!last->is_abandoned()) delete last;
+  });
+  queues_at_exit.get().watch(shared);
+  return shared;
 }
 
 }  // namespace detail::queue
@@ -115,6 +118,7 @@ class message_queue {
 
   request started(std::shared_ptr<detail::queue::transfer> begun) {
     driver_->record_activity();
+    if (begun) detail::queue::watch_exit();
     return {driver_, std::move(begun)};
   }
 

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <list>
 #include <memory>
 #include <optional>
@@ -20,6 +21,7 @@ struct outgoing : transfer {
   bool is_ready = false;
   std::size_t cleared = 0;  // bytes
   std::size_t started = 0;
+  std::vector<std::byte> own_copy;  // which `memory` then names
 };
 
 /// Callers hold the queue's mutex.
@@ -30,6 +32,7 @@ class sender {
     std::size_t offset;  // in the message
     extent place;        // in the receiver's pool
     extent staged;
+    bool reads_caller = false;  // it has started, and uses the caller's memory
   };
 
   sender(transport& routes, copy_worker& worker) : routes_(routes), staging_(routes.staging()), copier_(worker) {
@@ -124,7 +127,7 @@ class sender {
   /// Starts the copies, and the puts that need none.
   void start_pieces() {
     while (!cleared_.empty() && copier_.has_room()) {
-      const piece& next = cleared_.front();
+      piece& next = cleared_.front();
       if (const memory_ref pool = routes_.pool_of(next.of->peer); pool.data != nullptr) {
         start_copy(cleared_, pool + next.place.offset);
         continue;
@@ -148,6 +151,7 @@ class sender {
       outgoing& message = *done.of;
       const bool goes_on = !message.failure && !routes_.has_left(message.peer) && !exit_is_failing;
       message.piece_ended(done.place.bytes);
+      done.reads_caller = false;
       if (done.staged.bytes == 0) {
         if (goes_on) send_landed(done);
       } else if (goes_on) {
@@ -170,6 +174,27 @@ class sender {
   [[nodiscard]] bool has_puts() const { return !putting_.empty(); }
   /// Whether a send has yet to end.
   [[nodiscard]] bool is_busy() const { return !unstarted_.empty() || copier_.is_busy() || unstaged_puts_ != 0; }
+
+  [[nodiscard]] std::uint64_t last_number() const { return last_number_; }
+
+  /// Has the sends up to that number go on from copies of their data, as their streams allow. Returns whether all do.
+  [[gnu::cold]] bool copy_sources(std::uint64_t last, const platform::device& on) {
+    bool all = true;
+    for (auto& [number, message] : unstarted_) {
+      if (number > last || message->bytes == message->own_copy.size()) continue;
+      all = all && message->is_ready;
+      if (!message->is_ready) continue;
+      message->own_copy.resize(message->bytes);
+      const platform::copy_request whole{message->own_copy.data(), message->memory.data, message->bytes};
+      message->memory.on_host ? (void)std::memcpy(whole.to, whole.from, whole.bytes)
+                              : platform::copy_queue(on).run({&whole, 1});
+      message->memory = {whole.to};
+    }
+    const auto check = [&](const piece& each) { all = all && !(each.reads_caller && each.of->number <= last); };
+    copier_.for_each(check);
+    for (const auto& [cookie, each] : putting_) check(each);
+    return all;
+  }
 
   /// Fails the sends to `peer`, or to all if that is empty, unless their last pieces have started.
   [[gnu::cold]] void fail(std::optional<int> peer, const error& why) {
@@ -236,8 +261,9 @@ class sender {
     return fits ? found->second.get() : nullptr;
   }
 
-  void start(const piece& next) {
+  void start(piece& next) {
     outgoing& message = *next.of;
+    next.reads_caller = message.own_copy.empty();
     ++message.users;
     message.started += next.place.bytes;
     if (message.started == message.bytes) unstarted_.erase(message.number);
@@ -245,7 +271,7 @@ class sender {
 
   /// Starts the first of `waiting`.
   void start_copy(std::list<piece>& waiting, memory_ref to) {
-    const piece& next = waiting.front();
+    piece& next = waiting.front();
     start(next);
     copier_.start(waiting, to, next.of->memory + next.offset, next.place.bytes);
   }

@@ -146,7 +146,8 @@ struct fault_context {
       return text("mismatch: this rank sends itself %" PRIu64 " elements, but expects %" PRIu64, at.a, at.b);
     case problem::over_capacity:
       return text("overflow: some rank would get more than its capacity (this one needs %" PRIu64 " and has %" PRIu64
-                  "); pass `outcome` to the call that trades the counts, to recover from this",
+                  "); to recover, pass `outcome` to the call that trades the counts, and read it before any call with "
+                  "known_counts",
                   at.a, at.b);
     case problem::channel_busy:
       return text(

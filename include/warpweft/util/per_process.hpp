@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <memory>
+#include <mutex>
 
 #include <warpweft/core/config.hpp>
 
@@ -12,6 +13,12 @@ namespace warpweft::inline WARPWEFT_ABI::detail {
 
 /// Set once `exit` has been called with a failing status. The rank then says no goodbye, so its peers count it as lost.
 [[gnu::visibility("default")]] inline constinit std::atomic<bool> exit_is_failing{false};
+
+/// Gives up after about a second, since `exit` may have interrupted the thread that holds the mutex.
+[[nodiscard, gnu::cold]] inline bool lock_during_exit(std::unique_lock<std::mutex>& lock) {
+  for (int tries = 0; tries < 10'000 && !lock.try_lock(); ++tries) ::usleep(50);
+  return lock.owns_lock();
+}
 
 /// Remembers the process that made it. A forked child inherits its parent's objects but not their threads, so an owner
 /// checks this before it cleans up.

@@ -137,7 +137,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU status trade_as(const team_view& team, co
     this_block().sync();  // for `outcome`
     return refused;
   }
-  return run_uneven<form_of<Who>::value>(team, {call, true});
+  return run_uneven<form_of<Who>::value>(team, {call, overflow_rule::returned});
 }
 
 }  // namespace detail::collective

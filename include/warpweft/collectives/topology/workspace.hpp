@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include <warpweft/collectives/call/unseen_overflows.hpp>
 #include <warpweft/collectives/topology/plan.hpp>
 #include <warpweft/core/algorithm.hpp>
 #include <warpweft/platform/vocabulary.hpp>
@@ -74,6 +75,7 @@ struct alignas(128) team_channel {
   rank_counts receives;  // and how many of theirs this rank has received
   workspace_table workspaces;
   alignas(128) std::uint64_t arrivals;  // see grid_barrier.hpp
+  unseen_overflows overflows;
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::collective

@@ -97,7 +97,7 @@ class reclaimer {
 
   void report_finished(const window_record& window) {
     group_windows& group = windows_.groups[window.name.group];
-    group.dropped_hash += std::hash<std::string>{}(std::to_string(window.name.serial));
+    group.kept_hash -= window_registry::hash_of(window.name.serial);
     ++group.unfreed;
     count(window_name{window.name});
   }

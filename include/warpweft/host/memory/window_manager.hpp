@@ -137,7 +137,7 @@ class window_manager {
   /// Calls for a window with a key form a group of their own, so their order among other calls does not matter.
   static rank_group group_for(const window_request& request, const rank_group& otherwise) {
     if (!request.options.key) return otherwise;
-    return {std::uint64_t{1} << 61U | control::siphash(control::bytes_of(*request.options.key)) >> 3U, {}};
+    return {std::uint64_t{1} << 61U | control::siphash(control::bytes_of(*request.options.key)) >> 3U, {}, true};
   }
 
   /// Runs on the message thread. Returns whether work is left, for which it should be called again soon.

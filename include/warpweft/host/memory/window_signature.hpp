@@ -22,7 +22,8 @@ using place_set = std::array<std::uint64_t, directory_places / 64>;
 
 struct window_signature {
   std::uint64_t element_bytes;
-  std::uint64_t dropped_hash;  // a hash of the group's windows that this rank has dropped and finished with
+  std::uint64_t made;  // these two as in `group_windows`
+  std::uint64_t kept_hash;
   place_set places_taken;
   fixed_text<type_name::longest + 1> type;  // empty if it is not a class, or has no name that compilers share
   fixed_text<45> site;

@@ -43,9 +43,12 @@ class window_store {
       return nullptr;
     }
     theirs.members = group.members();
-    return {&theirs, [this](group_windows* held) {
+    theirs.is_keyed = group.is_keyed();
+    return {&theirs, [this, id = group.id(), is_keyed = group.is_keyed()](group_windows* held) {
+              if (is_keyed) control_.forget_group(id);
               const std::scoped_lock again(mutex_);
               held->in_call = false;
+              windows_.forget_if_unused(id);
             }};
   }
 
@@ -56,7 +59,7 @@ class window_store {
     check_same_window(group, signatures);
     const auto holds_for_all = [&](auto test) { return std::ranges::all_of(signatures, test); };
     const bool all_do_atomics = holds_for_all([](const window_signature& each) { return each.reaches_all != 0; });
-    if (holds_for_all([&](const window_signature& each) { return each.dropped_hash == mine.dropped_hash; }))
+    if (holds_for_all([&](const window_signature& each) { return each.kept_hash == mine.kept_hash; }))
       await_freeing(group, request);
 
     auto made = std::make_unique<window_record>();
@@ -74,7 +77,8 @@ class window_store {
       reach_report found{};
       group.together([&] {
         const std::scoped_lock lock(mutex_);
-        window.name = {group.id(), windows_.groups[group.id()].made};
+        window.name = {group.id(), std::ranges::max(signatures, {}, &window_signature::made).made};
+        windows_.groups[group.id()].has_attached |= request.origin == window_origin::attached;
         does_atomics = builder_.connect(window, group, offers, find_place(request, signatures));
         if (holds_users_data) found = builder_.policy().report(window);
       });
@@ -100,7 +104,8 @@ class window_store {
          window.handle.atomics == atomic_agent::proxy ? ", with atomics by the proxy" : "");
     const std::scoped_lock lock(mutex_);
     group_windows& theirs = windows_.groups[group.id()];
-    ++theirs.made;
+    theirs.made = window.name.serial + 1;
+    theirs.kept_hash += window_registry::hash_of(window.name.serial);
     theirs.live[window.name.serial] = std::move(made);
     builder_.reveal(window);
     return window;
@@ -129,6 +134,7 @@ class window_store {
     platform::close_imports();  // the caller may free attached memory next
     group.barrier();            // peers unmap the memory before its owner frees it
     lock.lock();
+    windows_.groups[group.id()].kept_hash -= window_registry::hash_of(window->name.serial);
     windows_.erase(*window);
   }
 
@@ -137,7 +143,8 @@ class window_store {
     request.host_only ? reclaimer_.collect_host_only() : reclaimer_.collect(true);
     const std::scoped_lock lock(mutex_);
     return {.element_bytes = request.element_bytes,
-            .dropped_hash = windows_.groups[group.id()].dropped_hash,
+            .made = windows_.groups[group.id()].made,
+            .kept_hash = windows_.groups[group.id()].kept_hash,
             .places_taken = builder_.places_taken(),
             .type = decltype(window_signature::type)(request.type.letters),
             .site = decltype(window_signature::site)(request.site.name()),
@@ -146,7 +153,7 @@ class window_store {
             .reaches_all = builder_.peers().reaches_all(group, peer_access::device_atomics)};
   }
 
-  /// Called when all members have dropped the same windows, so the `free` messages are on their way. It waits for them,
+  /// Called when all members keep the same windows, so the `free` messages are on their way. It waits for them,
   /// because the new window may need the memory.
   void await_freeing(const host_collective& group, const window_request& request) {
     const steady_clock::time_point deadline = deadline_after(std::chrono::seconds(10));

@@ -52,6 +52,7 @@ class host_collective {
 
   [[nodiscard]] const char* call() const { return call_; }
   [[nodiscard]] std::uint64_t id() const { return group_.id; }
+  [[nodiscard]] bool is_keyed() const { return group_.is_keyed; }
   [[nodiscard]] const std::vector<int>& members() const { return group_.members; }
   [[nodiscard]] std::size_t size() const {
     return group_.members.empty() ? static_cast<std::size_t>(control_.size()) : group_.members.size();

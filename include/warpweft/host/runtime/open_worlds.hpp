@@ -75,8 +75,7 @@ class open_worlds {
   [[gnu::cold]] void close_all() {
     using namespace std::chrono_literals;
     std::unique_lock lock(mutex_, std::defer_lock);
-    for (int tries = 0; tries < 100 && !lock.try_lock(); ++tries) std::this_thread::sleep_for(1ms);
-    if (!lock) return;
+    if (!lock_during_exit(lock)) return;
     const std::vector<std::weak_ptr<world_core>> cores = std::exchange(cores_, {});
     lock.unlock();
 

@@ -37,6 +37,16 @@ void enqueue_pair(stream_view on, const team_view& team, operation what, const T
                std::max(send_count, recv_count) * asked.size);
 }
 
+inline overflow_rule overflow_rule_for(stream_view on, const team_view& team, const uneven_request& call) {
+  platform::work_tracker& tracker = platform::work_in_streams.get();
+  const void* channel = team_access::handle(team).channels + team.world().channel_index();
+  const bool follows_unseen = tracker.is_marked(channel);
+  if (call.outcome == nullptr)
+    return follows_unseen && counts_are_known(call.asked) ? overflow_rule::unseen : overflow_rule::fails_world;
+  tracker.mark(channel, platform::identity_of(platform::stream_access::ref(on)));
+  return follows_unseen ? overflow_rule::unseen : overflow_rule::first_unseen;
+}
+
 template <class T>
 void enqueue_uneven(stream_view on, const team_view& team, const uneven_request& call) {
   const request& asked = call.asked;
@@ -49,7 +59,7 @@ void enqueue_uneven(stream_view on, const team_view& team, const uneven_request&
   const std::size_t in_count = asked.what == operation::all_gather_v ? parts.send_count : asked.count;
   const fault host_buffer = find_host_buffer(on, asked, in_count, asked.count);
   if (enqueue_refusal<T>(on, team, asked.what, found, host_buffer, call.outcome)) return;
-  enqueue_tree(on, team, when_called<trade_counts_call, T>{call, call.outcome != nullptr}, UINT32_MAX);
+  enqueue_tree(on, team, when_called<trade_counts_call, T>{call, overflow_rule_for(on, team, call)}, UINT32_MAX);
 }
 
 }  // namespace detail::collective

@@ -74,13 +74,13 @@ WARPWEFT_DEVICE WARPWEFT_COLD bool parts_overlap_table(const std::size_t* table,
 class count_trade {
  public:
   /// It lies in shared memory, from where it sends the one count of an `all_gather_v`.
-  WARPWEFT_DEVICE count_trade(const uneven_request& call, int ranks, bool recoverable)
+  WARPWEFT_DEVICE count_trade(const uneven_request& call, int ranks, overflow_rule rule)
       : asked_(call.asked),
         parts_(call.parts),
         trade_(exchange_kind::equal, reinterpret_cast<const std::byte*>(parts_.send_counts),
                partition::equal(sizeof(std::size_t), ranks), reinterpret_cast<std::byte*>(parts_.recv_counts),
                partition::equal(sizeof(std::size_t), ranks)),
-        recoverable_(recoverable) {
+        rule_(rule) {
     if (gathers()) send_one_count();
   }
 
@@ -94,7 +94,7 @@ class count_trade {
     if (!counts_are_known(asked_) && vote_.advance()) return true;
     *transport.channel().refused = vote_.flag();
     if (vote_.flag() && transport.await_all_reads())
-      transport.check(recoverable_ ? status::overflow : fail_on_overflow());
+      transport.check(rule_ != overflow_rule::fails_world ? status::overflow : fail_on_overflow());
     return false;
   }
 
@@ -114,9 +114,9 @@ class count_trade {
   WARPWEFT_DEVICE WARPWEFT_NOINLINE_ON_GPU status check_counts() {
     const team_handle& team = this_transport().team();
     const prefix_sum ends = measure(this_transport(), parts_, true);
-    const bool too_many = ends.received > asked_.count || parts_collide(parts_, team.size);
     needed_ = ends.received;
-    if (counts_are_known(asked_)) recoverable_ = false;  // with no vote, the peers would go on
+    follow_overflows(team.channels[access::handle(team.world).channel].overflows);
+    const bool too_many = ends.received > asked_.count || parts_collide(parts_, team.size);
     vote_ = barrier_steps(too_many);
     const std::uint64_t written = too_many ? 0 : ends.received;
     fault found = find_uneven_fault(asked_, ends.sent, written);
@@ -128,6 +128,13 @@ class count_trade {
     }
     found.during = asked_.what;
     return found.code == status::ok ? status::ok : fail_with(access::handle(team.world), found);
+  }
+
+  WARPWEFT_DEVICE WARPWEFT_NOINLINE_ON_GPU void follow_overflows(unseen_overflows& earlier) {
+    if (!counts_are_known(asked_)) return earlier.record(rule_, parts_.recv_counts, needed_, asked_.count);
+    if (rule_ == overflow_rule::unseen && asked_.count == SIZE_MAX)
+      asked_.count = earlier.capacity_for(parts_.recv_counts, needed_);
+    rule_ = overflow_rule::fails_world;  // with no vote, the peers would go on
   }
 
   /// Whether the counts arrived on top of the input, or the output would overwrite counts or offsets.
@@ -157,7 +164,7 @@ class count_trade {
   all_to_all_exchange trade_;
   std::uint64_t needed_ = 0;
   barrier_steps vote_;
-  bool recoverable_;
+  overflow_rule rule_;
   bool voting_ = false;
 };
 
@@ -190,12 +197,12 @@ class part_trade : public all_to_all_exchange {
 
 struct trade_counts_call {
   uneven_request call;
-  bool recoverable;  // an overflow is returned to the caller, and does not fail the world
+  overflow_rule rule;
 
   WARPWEFT_DEVICE WARPWEFT_INLINE_ON_GPU status run(const team_handle& team, block_slice slice) const {
     const request& asked = call.asked;
     const status state = run_on_tree<count_trade>(team, slice, asked.what, {asked.sign(asked.what, 0)}, no_reducer{},
-                                                  call, team.size, recoverable);
+                                                  call, team.size, rule);
     if (call.outcome != nullptr && this_block().rank() == 0) *call.outcome = state;
     return state;
   }
