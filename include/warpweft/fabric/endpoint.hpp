@@ -123,6 +123,7 @@ class endpoint {
     return {domain_, memory, serial, endpoint_.get()};
   }
 
+  [[nodiscard]] bool needs_local_regions() const { return domain_->has_mode(FI_MR_LOCAL); }
   /// Whether `reopen` gives every region a new key and descriptor.
   [[nodiscard]] bool binds_regions() const { return domain_->binds_regions(); }
   [[nodiscard]] const registration_table& registrations() const { return domain_->registrations(); }
@@ -251,11 +252,15 @@ class endpoint {
       descriptors_ = {};
       open();
       domain_->reopen_regions(endpoint_.get());
-    } catch (const error&) {
+    } catch (const error& refusal) {
+      reopen_refusal_ = refusal.what();
       close();
     }
     return is_open();
   }
+
+  /// Why `reopen` last returned false.
+  [[nodiscard]] const std::string& reopen_refusal() const { return reopen_refusal_; }
 
  private:
   static constexpr std::size_t poll_batch = 256;
@@ -452,6 +457,7 @@ class endpoint {
   profile traits_;
   std::string nic_;
   std::string device_refusal_;
+  std::string reopen_refusal_;
   int numa_node_;
   bool batches_;
   std::size_t ranks_;

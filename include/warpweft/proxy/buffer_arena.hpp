@@ -11,6 +11,8 @@ namespace warpweft::inline WARPWEFT_ABI::detail::proxy {
 
 class buffer_arena {
  public:
+  static constexpr std::size_t line = 64;
+
   explicit buffer_arena(std::size_t bytes) : memory_(bytes, MAP_PRIVATE) {}
 
   /// How much `allocate(bytes)` takes of the constructor's `bytes`.
@@ -23,8 +25,6 @@ class buffer_arena {
   [[nodiscard]] foreign_memory whole() const { return {.data = memory_.data(), .bytes = memory_.size()}; }
 
  private:
-  static constexpr std::size_t line = 64;
-
   platform::mapping memory_;
   std::size_t allocated_ = 0;
 };

@@ -134,7 +134,7 @@ class failover {
       }
       if (steady_clock::now() > give_up) {
         control_.fail(status::peer_lost, text("no rail is left: %s (WARPWEFT_PEER_TIMEOUT is %g s)",
-                                              describe(stuck->rails[0]).c_str(), seconds(peer_timeout_)));
+                                              describe(*stuck, 0).c_str(), seconds(peer_timeout_)));
       }
       if (!sleep(rail_monitor::interval)) return false;
     }
@@ -209,9 +209,11 @@ class failover {
     }
   }
 
-  static std::string describe(const rail_choice::rail& lost) {
-    if (lost.health == rail_health::missing) return text("rank %d cannot open it", lost.from);
-    return text("rank %d cannot reach rank %d through it", lost.from, lost.to);
+  [[nodiscard]] std::string describe(const rail_choice& chosen, std::size_t rail) const {
+    const rail_choice::rail& lost = chosen.rails[rail];
+    if (lost.health != rail_health::missing) return text("rank %d cannot reach rank %d through it", lost.from, lost.to);
+    const std::string& why = rails_.engines()[rail]->rail().endpoint().reopen_refusal();
+    return text("rank %d cannot open it", lost.from) + (lost.from != control_.rank || why.empty() ? "" : " (" + why + ")");
   }
 
   void record(const std::string& what) {
@@ -228,7 +230,7 @@ class failover {
       if (out) {
         ++history_.losses[rail];
         log_(log_level::warn, "%s: %s. The other rails carry its traffic until it is back", what.c_str(),
-             describe(own.rails[rail]).c_str());
+             describe(own, rail).c_str());
       } else {
         log_(log_level::info, "%s", what.c_str());
       }
@@ -248,7 +250,7 @@ class failover {
     const std::string what = text("the first rail of %s is out", name_ranks(moved).c_str());
     record(what);
     log_(log_level::warn, "%s: %s. The standby carries its traffic until it is back", what.c_str(),
-         describe(choices[moved[0]].rails[0]).c_str());
+         describe(choices[moved[0]], 0).c_str());
   }
 
   job_control& control_;

@@ -29,8 +29,7 @@ class host_channel final : public host_port, descriptor_source, message_receiver
                              std::function<void()> wake)
       : rails_(rails), index_(index), shared_(shared), callers_(callers), wake_(std::move(wake)) {
     rail_context& rail = rails.engines()[0]->rail();
-    const bool needs_no_region =
-        rails.traits().software && (rail.endpoint().info().domain_attr->mr_mode & FI_MR_LOCAL) == 0;
+    const bool needs_no_region = rails.traits().software && !rail.endpoint().needs_local_regions();
     route_.data = reinterpret_cast<std::byte*>(first_address);
     route_.bytes = INT64_MAX;
     route_.how = reach::of(true, needs_no_region);

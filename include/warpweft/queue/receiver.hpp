@@ -200,19 +200,22 @@ class receiver {
     std::size_t piece;
   };
 
-  /// CPUs that pass data through shared memory want it to stay in the cache. A GPU's runtime wants few, long copies.
+  /// For a GPU's runtime, and for pulls.
+  static constexpr pacing long_copies{4 * longest_piece, longest_piece};
+
+  /// CPUs that pass data through shared memory want it to stay in the cache.
   [[nodiscard]] pacing pacing_for(int peer) const {
     const memory_ref pool = routes_.pool_of(peer);
     if (pool.data == nullptr) return {4 << 20, 1 << 20};
-    return pool.on_host ? pacing{2 << 20, 256 << 10} : pacing{4 * longest_piece, longest_piece};
+    return pool.on_host ? pacing{2 << 20, 256 << 10} : long_copies;
   }
 
   /// The length, or 0 if its source has enough `in_flight`.
   [[nodiscard]] std::size_t next_piece_of(const incoming& message, std::size_t in_flight) const {
-    const pacing best = pacing_for(message.peer);
+    const pacing best = message.is_pulled ? long_copies : pacing_for(message.peer);
     const std::size_t window = message.is_pulled ? best.window : std::min(best.window, pool_.share_for(in_flight));
     const std::size_t half = std::max<std::size_t>(window / 2048, 1) * 1024;
-    const std::size_t bytes = std::min({message.bytes - message.cleared, half, message.is_pulled ? half : best.piece});
+    const std::size_t bytes = std::min({message.bytes - message.cleared, half, best.piece});
     return in_flight == 0 || in_flight + bytes <= window ? bytes : 0;
   }
 
