@@ -220,6 +220,27 @@ WW_SCENARIO("known counts that overflowed write nothing, unless the host has had
   });
 }
 
+WW_SCENARIO("known counts write nothing after a replayed overflow whose parts collided", "[failure]", .ranks = {2}) {
+  const pair_count count = [](int, int) { return std::size_t{20}; };
+  suite::with_world([&](ww::world& in) {
+    const uneven_trial t(in, in.all(), operation::all_to_all_v, count, count, {});
+    const uneven_call c = t.call();
+    const ww::buffer<std::size_t> offsets = suite::upload(std::vector<std::size_t>{0, 10});
+    const ww::stream stream;
+    const auto graph = ww::detail::platform::capture(stream, [&] {
+      ww::all_to_all_v(stream, in.all(), c.in, c.send_counts, nullptr, c.out, 35, c.recv_counts, offsets.data(),
+                       c.outcome);
+    });
+    in.synchronize(stream);
+    suite::meet();
+    graph.launch(stream);
+    ww::all_to_all_v(stream, in.all(), c.in, c.send_counts, c.out, ww::known_counts{c.recv_counts});
+    suite::attempt([&] { in.synchronize(stream); }).expect(ww::status::overflow, {"needs 40 and has 35"});
+    suite::meet();
+    EXPECT_EQ(t.output(), t.blank());
+  });
+}
+
 WW_SCENARIO("captured uneven calls, gathers and scatters replay", "[order]", .ranks = {3}) {
   const ww::team_view team = world.all();
   const ww::stream stream;

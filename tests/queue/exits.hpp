@@ -50,6 +50,10 @@ WW_SCENARIO("a send from a static object keeps its data through exit(0)", "[dest
   endpoint mine(queue);
   const pid_t leaver = gather(::getpid()).front();
   if (world.rank() == 0) {
+    for (int i = 0; i < 1030; ++i) {  // so that only the sentinel registers the handler after the static object
+      mine.send(0, 9, 100);
+      mine.receive(mine.next(0, 9)).wait();
+    }
     static_memory& memory = make_static_memory();
     const ww::request never_destroyed = queue.send(mine.stream, 1, 0, memory.host.data(), static_memory::size);
     mine.send(1, 1, 200'000, memory::device);

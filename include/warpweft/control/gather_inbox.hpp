@@ -63,8 +63,11 @@ class gather_inbox {
     return found;
   }
 
-  /// Every member calls it after the same all-gather.
-  void forget(std::uint64_t group) { groups_.erase(group); }
+  /// Every member calls it after the same all-gather. A group that has had only one stays, since `status_of` could not
+  /// tell that one from the next.
+  void forget(std::uint64_t group) {
+    if (progress(group).finished != 1) groups_.erase(group);
+  }
 
   /// An all-gather in progress that cannot end without `rank`, or null.
   [[nodiscard]] const group_progress* call_that_needs(int rank) const {

@@ -33,6 +33,11 @@ class launch_order {
     last.end_call(on);
   }
 
+  [[nodiscard]] bool has_captured() {
+    const std::scoped_lock lock(mutex_);
+    return !captures_.empty();
+  }
+
  private:
   /// Nothing says when a capture has ended, so the one that has gone longest without a call is forgotten.
   static constexpr std::size_t most_captures = 16;

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -35,7 +36,8 @@ class work_tracker {
    public:
     awaited_work(work_tracker& tracker, const void* stream) : tracker_(tracker) {
       const std::scoped_lock lock(tracker_.mutex_);
-      std::erase_if(tracker_.marks_, [&](const auto& each) { return each.second == stream; });
+      std::erase_if(tracker_.marks_,
+                    [&](const marked& each) { return each.stream == stream && each.by == std::this_thread::get_id(); });
       for (entry& each : tracker_.worlds_) {
         if (std::erase(each.streams, stream) == 0) continue;
         ++tracker_epoch;
@@ -83,16 +85,16 @@ class work_tracker {
     return found != worlds_.end() && (!found->streams.empty() || found->waits != 0);
   }
 
-  /// `what` stays marked until the latest stream that it was marked for has been synchronized.
+  /// `what` stays marked until the thread that marked it last synchronizes that stream.
   void mark(const void* what, const void* stream) {
     const std::scoped_lock lock(mutex_);
-    std::erase_if(marks_, [&](const auto& each) { return each.first == what; });
-    marks_.emplace_back(what, stream);
+    std::erase_if(marks_, [&](const marked& each) { return each.what == what; });
+    marks_.push_back({what, stream, std::this_thread::get_id()});
   }
 
   bool is_marked(const void* what) {
     const std::scoped_lock lock(mutex_);
-    return std::ranges::any_of(marks_, [&](const auto& each) { return each.first == what; });
+    return std::ranges::any_of(marks_, [&](const marked& each) { return each.what == what; });
   }
 
  private:
@@ -104,9 +106,15 @@ class work_tracker {
     int waits;
   };
 
+  struct marked {
+    const void* what;
+    const void* stream;
+    std::thread::id by;  // since one handle names each thread's own default stream
+  };
+
   std::mutex mutex_;
   std::vector<entry> worlds_;
-  std::vector<std::pair<const void*, const void*>> marks_;  // each with its stream
+  std::vector<marked> marks_;
 };
 
 [[gnu::visibility("default")]] inline constinit per_process<work_tracker> work_in_streams;

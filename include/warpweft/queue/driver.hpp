@@ -15,6 +15,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <thread>
 #include <utility>
 
 #include <warpweft/platform/cpu/yield_policy.hpp>
@@ -56,25 +57,34 @@ class driver {
 
   /// Stands in for `wait` once the queue `is_abandoned`.
   [[gnu::cold]] void abandon(const transfer& of) {
-    if (process_.is_current() && !of.ended) stop_for_exit();
+    if (!process_.is_current() || of.ended || has_stopped_) return;
+    if (engine_.begin_exit() != engine::exit_state::idle) stop_for_exit();
   }
 
   /// Static objects are about to be destroyed. On return no request that is under way uses its caller's memory.
+  ///
+  /// `exit` may have interrupted a thread that holds any lock. So a new thread does the work, and if that gets stuck
+  /// the process leaves as if it had failed.
   [[gnu::cold]] void exit_begins() noexcept {
-    if (!is_uninterrupted() || exit_is_failing) return stop_for_exit();
+    using namespace std::chrono_literals;
+    const engine::exit_state found = engine_.begin_exit();
+    if (found == engine::exit_state::idle) return;
     try {
-      const std::uint64_t last_send = withdraw_sources();
-      const duration limit = engine_.world().config().timeout;
-      if (!await([&] { return port_.has_failed() || engine_.release_callers_memory(last_send); }, limit)) {
-        throw_error(status::timeout, "its process called exit, and its requests were still busy after %g s",
-                    seconds(limit));
+      if (found == engine::exit_state::busy && !exit_is_failing) {
+        thread helper("exit", [this] { release_callers_memory(); });
+        steady_clock::time_point stuck_at;
+        for (std::uint64_t seen = ~changes_; !has_released_callers_; std::this_thread::sleep_for(200us)) {
+          if (std::exchange(seen, changes_) != changes_) stuck_at = deadline_after(15s);
+          if (steady_clock::now() > stuck_at) break;
+        }
+        if (has_released_callers_) return;
+        helper.abandon();
       }
-    } catch (const error& failure) {
-      engine_.fail_world(failure.status(), failure.what());
     } catch (const std::exception& failure) {
       engine_.fail_world(status::out_of_resources, failure.what());
     }
-    if (port_.has_failed()) await_halt();
+    exit_is_failing = true;
+    stop_for_exit();
   }
 
   /// Throws if the world has failed.
@@ -160,26 +170,30 @@ class driver {
         prefix, seconds(running), seconds(engine_.world().config().timeout));
   }
 
-  /// `exit` may have interrupted a thread that holds a lock, as from a signal's handler.
-  [[gnu::cold]] bool is_uninterrupted() {
-    std::unique_lock lock(stepping_, std::defer_lock);
-    return lock_during_exit(lock) && engine_.is_busy_at_exit().has_value();
+  [[gnu::cold]] void release_callers_memory() {
+    const duration limit = engine_.world().config().timeout;
+    const steady_clock::time_point deadline = deadline_after(limit);
+    try {
+      while (!port_.has_failed() && !engine_.release_callers_memory()) {
+        const step_result outcome = try_step(true);
+        if (outcome != step_result::taken) ++changes_;
+        if (outcome != step_result::worked) std::this_thread::sleep_for(std::chrono::microseconds(50));
+        if (steady_clock::now() < deadline) continue;
+        engine_.fail_world(status::timeout, text("its process called exit, and its requests were still busy after %g s",
+                                                 seconds(limit)));
+      }
+    } catch (const std::exception& failure) {
+      engine_.fail_world(status::out_of_resources, failure.what());
+    }
+    stop_polling();
+    if (port_.has_failed()) await_halt();
+    has_released_callers_ = true;
   }
 
-  /// Returns the number of the latest send.
-  [[gnu::cold]] std::uint64_t withdraw_sources() {
-    const std::scoped_lock lock(stepping_);
-    if (!has_released_) engine_.routes().withdraw_sources();
-    return engine_.last_send();
-  }
-
-  /// No step can begin any more. On return no member takes what a caller's memory holds.
+  /// No step begins any more, and the sources have been withdrawn. On return no member takes what they hold.
   [[gnu::cold]] void stop_for_exit() {
-    if (has_stopped_) return;
     std::unique_lock lock(stepping_, std::defer_lock);
-    if (lock_during_exit(lock) && has_released_) return;
-    engine_.routes().withdraw_sources();
-    if (!engine_.is_busy_at_exit().value_or(true)) return;
+    (void)lock_during_exit(lock);
     if (engine_.routes().uses_network()) proxy::driver::stop_all();  // a put may be reading that memory
     has_stopped_ = true;
   }
@@ -359,6 +373,7 @@ class driver {
   std::atomic<bool> is_leaving_{false};
   std::atomic<bool> is_stopping_{false};  // the constructor has failed
   std::atomic<bool> has_stopped_{false};  // by `stop_for_exit`
+  std::atomic<bool> has_released_callers_{false};
   std::mutex joining_;
   thread thread_;
 };

@@ -140,22 +140,23 @@ class engine {
            (routes_.is_cancelled() || !sender_.has_puts());
   }
 
-  /// Empty if the thread that `exit` has interrupted is in a call.
-  [[nodiscard, gnu::cold]] std::optional<bool> is_busy_at_exit() const {
+  enum class exit_state : std::uint8_t { idle, busy, interrupted };
+
+  /// Notes the requests that are under way, and lets no member pull from this rank any more.
+  [[gnu::cold]] exit_state begin_exit() {
     std::unique_lock lock(mutex_, std::defer_lock);
-    return lock_during_exit(lock) ? std::optional(is_busy()) : std::nullopt;
+    if (lock_during_exit(lock) && !is_busy()) return exit_state::idle;  // and its memory may have been released
+    routes_.withdraw_sources();
+    if (!lock) return exit_state::interrupted;
+    sender_.begin_exit();
+    receiver_.begin_exit();
+    return exit_state::busy;
   }
 
-  [[nodiscard]] std::uint64_t last_send() const {
+  /// Returns whether none of those requests uses its caller's memory. Steps lead there with no call of any peer's.
+  [[gnu::cold]] bool release_callers_memory() {
     const std::scoped_lock lock(mutex_);
-    return sender_.last_number();
-  }
-
-  /// Returns whether no receive, and no send up to that one, uses its caller's memory. Steps lead there with no call of
-  /// any peer's. The sources must have been withdrawn.
-  [[gnu::cold]] bool release_callers_memory(std::uint64_t last_send) {
-    const std::scoped_lock lock(mutex_);
-    return sender_.copy_sources(last_send, core_->device()) && !receiver_.is_busy();
+    return sender_.copy_sources(core_->device()) && !receiver_.holds_up_exit();
   }
 
   /// Drops the copies that have not started, and waits for the others. No step may run then or later.

@@ -22,6 +22,7 @@ namespace warpweft::inline WARPWEFT_ABI::detail::queue {
 class open_queues {
  public:
   [[gnu::cold]] void watch(const std::shared_ptr<driver>& queue) {
+    pin_module();
     const std::scoped_lock lock(mutex_);
     std::erase_if(all_, [](const auto& each) { return each.expired(); });
     all_.push_back(queue);
@@ -47,7 +48,6 @@ class open_queues {
 
 [[gnu::cold]] inline void register_exit_handler() {
   if (!queues_at_exit.exists()) return;
-  pin_module();
   ::on_exit(
       [](int code, void* /*unused*/) {
         if (queues_at_exit.exists()) queues_at_exit.get().exit_begins(code);

@@ -34,6 +34,7 @@ struct incoming : transfer {
   bool is_ready = false;  // at its source
   bool is_probed = false;
   bool is_received = false;
+  bool follows_exit = false;  // it was received after the process had called `exit`
   bool is_wanted = false;
   bool is_buffered = false;
   bool is_pulled = false;

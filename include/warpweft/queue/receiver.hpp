@@ -65,6 +65,7 @@ class receiver {
       return nullptr;
     }
     message->is_received = true;
+    message->follows_exit = exit_has_begun_;
     message->memory = to;
     if (message->failure) {
       messages_.erase(found);
@@ -148,6 +149,17 @@ class receiver {
   [[nodiscard]] bool is_busy() const { return receiving_ != 0 || copier_.is_busy(); }
   /// Whether `clear_pieces` should be called again in a while, even if nothing arrives.
   [[nodiscard]] bool needs_polling() const { return buffering_.needs_polling(); }
+
+  void begin_exit() { exit_has_begun_ = true; }
+
+  /// Whether a receive from before `begin_exit` has yet to end.
+  [[nodiscard, gnu::cold]] bool holds_up_exit() const {
+    bool any = false;
+    const auto check = [&](const incoming& each) { any = any || (each.is_received && !each.follows_exit); };
+    for (const auto& [id, each] : messages_) check(*each);
+    copier_.for_each([&](const incoming::piece& each) { check(*each.of); });
+    return any;
+  }
 
   /// No message will be received that has not been already. The senders of those that would wait for that are told.
   [[gnu::cold]] void refuse_the_rest() {
@@ -380,6 +392,7 @@ class receiver {
   std::size_t receiving_ = 0;
   std::list<incoming::piece> deliverable_;
   bool is_refusing_ = false;
+  bool exit_has_begun_ = false;
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::queue

@@ -21,7 +21,7 @@ struct outgoing : transfer {
   bool is_ready = false;
   std::size_t cleared = 0;  // bytes
   std::size_t started = 0;
-  std::vector<std::byte> own_copy;  // which `memory` then names
+  bool is_copied = false;  // `memory` is the library's own
 };
 
 /// Callers hold the queue's mutex.
@@ -175,20 +175,30 @@ class sender {
   /// Whether a send has yet to end.
   [[nodiscard]] bool is_busy() const { return !unstarted_.empty() || copier_.is_busy() || unstaged_puts_ != 0; }
 
-  [[nodiscard]] std::uint64_t last_number() const { return last_number_; }
+  void begin_exit() { last_before_exit_ = last_number_; }
 
-  /// Has the sends up to that number go on from copies of their data, as their streams allow. Returns whether all do.
-  [[gnu::cold]] bool copy_sources(std::uint64_t last, const platform::device& on) {
+  /// Has the sends from before `begin_exit` go on from copies of their data, a few in each call, as their streams
+  /// allow. Returns whether all do.
+  [[gnu::cold]] bool copy_sources(const platform::device& on) {
+    constexpr std::size_t most_bytes = 256 << 20;
+    const std::uint64_t last = last_before_exit_;
     bool all = true;
+    std::size_t copied = 0;
     for (auto& [number, message] : unstarted_) {
-      if (number > last || message->bytes == message->own_copy.size()) continue;
+      if (number > last || message->bytes == 0 || message->is_copied) continue;
+      if (copied >= most_bytes) return false;
       all = all && message->is_ready;
       if (!message->is_ready) continue;
-      message->own_copy.resize(message->bytes);
-      const platform::copy_request whole{message->own_copy.data(), message->memory.data, message->bytes};
-      message->memory.on_host ? (void)std::memcpy(whole.to, whole.from, whole.bytes)
-                              : platform::copy_queue(on).run({&whole, 1});
-      message->memory = {whole.to};
+      std::vector<std::byte>& copy = exit_copies_[{message->memory.data, message->bytes}];
+      if (copy.empty()) {
+        copy.resize(message->bytes);
+        const platform::copy_request whole{copy.data(), message->memory.data, message->bytes};
+        message->memory.on_host ? (void)std::memcpy(whole.to, whole.from, whole.bytes)
+                                : platform::copy_queue(on).run({&whole, 1});
+        copied += whole.bytes;
+      }
+      message->memory = {copy.data()};
+      message->is_copied = true;
     }
     const auto check = [&](const piece& each) { all = all && !(each.reads_caller && each.of->number <= last); };
     copier_.for_each(check);
@@ -263,7 +273,7 @@ class sender {
 
   void start(piece& next) {
     outgoing& message = *next.of;
-    next.reads_caller = message.own_copy.empty();
+    next.reads_caller = !message.is_copied;
     ++message.users;
     message.started += next.place.bytes;
     if (message.started == message.bytes) unstarted_.erase(message.number);
@@ -324,6 +334,9 @@ class sender {
   int last_staged_ = 0;
   platform::ordered_map<std::uint64_t, piece> putting_;  // by cookie
   std::size_t unstaged_puts_ = 0;                        // those of them that read a caller's memory
+
+  std::uint64_t last_before_exit_ = 0;
+  platform::ordered_map<std::pair<const std::byte*, std::size_t>, std::vector<std::byte>> exit_copies_;  // by range
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::queue

@@ -21,11 +21,12 @@ enum class overflow_rule : std::uint8_t {
 /// Device memory. One lane uses it, while it holds the channel.
 class unseen_overflows {
  public:
-  /// For a call that has just traded `counts`, which need that many elements.
+  /// For a call that has just traded `counts`, which need that many elements when packed.
   WARPWEFT_DEVICE void record(overflow_rule rule, const std::size_t* counts, std::uint64_t needed,
                               std::uint64_t capacity) {
     if (recorded_ != 0) forget(rule, counts);
-    if (rule >= overflow_rule::first_unseen && needed > capacity) latest_[recorded_++ % most] = {counts, needed, capacity};
+    if (rule >= overflow_rule::first_unseen && needed > capacity)
+      latest_[recorded_++ % most] = {counts, needed, capacity};
   }
 
   /// SIZE_MAX unless those counts have overflowed.

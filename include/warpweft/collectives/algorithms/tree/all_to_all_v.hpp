@@ -131,7 +131,12 @@ class count_trade {
   }
 
   WARPWEFT_DEVICE WARPWEFT_NOINLINE_ON_GPU void follow_overflows(unseen_overflows& earlier) {
-    if (!counts_are_known(asked_)) return earlier.record(rule_, parts_.recv_counts, needed_, asked_.count);
+    if (!counts_are_known(asked_)) {
+      const std::uint64_t packed = parts_.recv_offsets == nullptr
+                                       ? needed_
+                                       : measure(this_transport(), {.recv_counts = parts_.recv_counts}, false).received;
+      return earlier.record(rule_, parts_.recv_counts, packed, asked_.count);
+    }
     if (rule_ == overflow_rule::unseen && asked_.count == SIZE_MAX)
       asked_.count = earlier.capacity_for(parts_.recv_counts, needed_);
     rule_ = overflow_rule::fails_world;  // with no vote, the peers would go on
