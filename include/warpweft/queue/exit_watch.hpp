@@ -2,9 +2,11 @@
 // nothing else would wait for a local request whose memory belongs to such an object.
 //
 // Exit handlers and destructors run in the reverse order of their registration, so the handler must be registered after
-// that object has been made. On the main thread that is certain: `exit` first destroys the thread's `exit_sentinel`.
-// For other threads, requests register it again. A handler cannot be removed, so they do that ever more seldom.
+// that object has been made. `exit` first destroys the calling thread's `exit_sentinel`, which does that. For threads
+// that have none, requests register it too. A handler cannot be removed, so both have limits.
 #pragma once
+
+#include <unistd.h>
 
 #include <atomic>
 #include <bit>
@@ -55,18 +57,15 @@ class open_queues {
       nullptr);
 }
 
-/// Call it for each request that has not ended at once.
-inline void watch_exit() {
-  static constinit std::atomic<std::uint64_t> requests{0};
-  const std::uint64_t number = requests.fetch_add(1, std::memory_order_relaxed);
-  if (number < 1024 || std::has_single_bit(number)) register_exit_handler();
-}
-
 struct exit_sentinel {
   exit_sentinel() = default;
   exit_sentinel(const exit_sentinel&) = delete;
   exit_sentinel& operator=(const exit_sentinel&) = delete;
-  ~exit_sentinel() { register_exit_handler(); }
+  /// It cannot tell `exit` from the end of its thread.
+  ~exit_sentinel() {
+    static constinit std::atomic<std::uint64_t> ended_threads{0};
+    if (::gettid() == ::getpid() || ++ended_threads <= 4096) register_exit_handler();
+  }
 
   static bool post() noexcept {
     thread_local const exit_sentinel own;
@@ -74,6 +73,14 @@ struct exit_sentinel {
   }
 };
 
-inline const bool main_thread_has_sentinel = exit_sentinel::post();
+inline const bool loading_thread_has_sentinel = exit_sentinel::post();
+
+/// Call it for each request that has not ended at once.
+inline void watch_exit() {
+  static constinit std::atomic<std::uint64_t> requests{0};
+  exit_sentinel::post();
+  const std::uint64_t number = requests.fetch_add(1, std::memory_order_relaxed);
+  if (number < 1024 || std::has_single_bit(number)) register_exit_handler();
+}
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::queue
