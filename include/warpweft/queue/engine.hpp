@@ -202,7 +202,9 @@ class engine {
     if (sender_.copier().has_host_copies() || receiver_.copier().has_host_copies()) {
       unlock_and_flush(lock);
       sender_.copier().make_host_copies();
+      routes_.show_copying(receiver_.copier().has_host_copies());
       receiver_.copier().make_host_copies();
+      routes_.show_copying(false);
       lock.lock();
       worked = end_copies();
     }

@@ -26,6 +26,7 @@ struct incoming : transfer {
     std::size_t offset;              // in the message
     extent place;                    // in the pool
     bool is_in_window;               // it counts towards its source's `in_flight`
+    bool is_pulled = false;          // and so has no place
     std::shared_ptr<incoming> of{};  // once it is due to be copied out
   };
 
@@ -37,16 +38,30 @@ struct incoming : transfer {
   bool follows_exit = false;  // it was received after the process had called `exit`
   bool is_wanted = false;
   bool is_buffered = false;
-  bool is_pulled = false;
-  bool is_spoilt = false;  // a pull has gone wrong
-  int pulls = 0;           // pieces that have been cleared for one, and have not ended
+  bool may_pull = false;
+  bool senders_turn = true;  // for the next piece, if the two ends share the copying
+  int pulls = 0;             // pieces that have been cleared for one, and have not ended
+  std::size_t pulled_bytes = 0;
   pull_source source;
   std::vector<std::byte> eager_data;
-  std::size_t cleared = 0;  // bytes
+  std::size_t cleared = 0;     // bytes
+  std::vector<extent> spoilt;  // parts of the message whose pulls failed, and that must be cleared again
   std::list<piece> awaited;
   std::list<piece> landed;  // until it is wanted
 
-  [[nodiscard]] bool uses_pool() const { return !is_eager && !is_pulled; }
+  /// The part from which the next piece comes. It is empty once all has been cleared.
+  [[nodiscard]] extent uncleared() const { return spoilt.empty() ? extent{cleared, bytes - cleared} : spoilt.back(); }
+
+  void record_clearance(std::size_t length) {
+    if (spoilt.empty()) return (void)(cleared += length);
+    spoilt.back() = {spoilt.back().offset + length, spoilt.back().bytes - length};
+    if (spoilt.back().bytes == 0) spoilt.pop_back();
+  }
+
+  /// Whether it cannot end unless its sender stays.
+  [[nodiscard]] bool needs_sender() const {
+    return !is_eager && (pulls != 0 || pulled_bytes != 0 || uncleared().bytes != 0 || !awaited.empty());
+  }
 
   /// It has failed, and its request may live on.
   void drop_unused_source() {

@@ -11,6 +11,9 @@
 //                                          ◄── pulling          now and then, for the sender's time limit
 //                                          ◄── pulled
 //
+// Some pieces of a pulled message may go as in a rendezvous: those that the kernel would not read, and a share for a
+// sender that has nothing else to do.
+//
 // Each kind also uses up the credit for one envelope. With none left, messages wait unannounced at their sender.
 #pragma once
 
@@ -30,7 +33,7 @@ enum class kind : std::uint32_t {
   announce,        // number, tag, bytes, and where the data lies: address, segment, place
   announce_ready,  // `announce` and `ready` in one
   ready,           // number
-  clear_to_send,   // number, bytes, place; the pieces of a message are cleared in order
+  clear_to_send,   // number, bytes, place, and as `address` the piece's offset in the message
   landed,          // number, place
   pulling,         // number, and the bytes so far
   pulled,          // number

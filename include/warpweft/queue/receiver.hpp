@@ -87,7 +87,7 @@ class receiver {
       ++message->users;
       end_piece(*message, message->bytes);
     } else {
-      deliverable_.push_back({0, {0, message->bytes}, false, message});
+      deliverable_.push_back({0, {0, message->bytes}, false, false, message});
     }
   }
 
@@ -100,23 +100,11 @@ class receiver {
       const int peer = turns_.front();
       source_state& from = source_of(peer);
       const std::shared_ptr<incoming> next = from.next_to_clear();
-      const std::size_t bytes = !next ? 0 : next_piece_of(*next, from.in_flight);
-      if (bytes == 0) {
+      if (!next || !clear_piece(next, from)) {
         from.has_turn = false;
         turns_.pop_front();
         continue;
       }
-      const extent place = next->is_pulled ? extent{0, bytes} : pool_.take_up_to(bytes);
-      if (next->is_pulled) {
-        ++next->pulls;
-        deliverable_.push_back({next->cleared, place, true, next});
-      } else {
-        next->awaited.push_back({next->cleared, place, true});
-        routes_.send(
-            peer, {.what = kind::clear_to_send, .number = next->number, .bytes = place.bytes, .place = place.offset});
-      }
-      next->cleared += place.bytes;
-      from.in_flight += place.bytes;
       turns_.splice(turns_.end(), turns_, turns_.begin());
     }
   }
@@ -125,9 +113,9 @@ class receiver {
     while (!deliverable_.empty() && copier_.has_room()) {
       const incoming::piece& next = deliverable_.front();
       incoming& message = *next.of;
-      const memory_ref from = message.is_eager    ? memory_ref{message.eager_data.data()}
-                              : message.is_pulled ? message.source.where + next.offset
-                                                  : routes_.pool_of(routes_.rank()) + next.place.offset;
+      const memory_ref from = message.is_eager ? memory_ref{message.eager_data.data()}
+                              : next.is_pulled ? message.source.where + next.offset
+                                               : routes_.pool_of(routes_.rank()) + next.place.offset;
       ++message.users;
       copier_.start(deliverable_, message.memory + next.offset, from, next.place.bytes);
     }
@@ -140,7 +128,8 @@ class receiver {
   bool end_copies() {
     return copier_.end_copies([this](incoming::piece& done, bool was_read) {
       if (!done.of->is_eager) free_piece(*done.of, done);
-      done.of->is_pulled ? end_pull(done.of, done.place.bytes, was_read) : end_piece(*done.of, done.place.bytes);
+      done.is_pulled ? end_pull(done, was_read) : end_piece(*done.of, done.place.bytes);
+      if (done.of->failure) done.of->drop_unused_source();
       buffering_.record_delivery();
     });
   }
@@ -177,10 +166,7 @@ class receiver {
 
   /// Fails the messages that `peer` has not sent whole. It sends no more.
   [[gnu::cold]] void fail_unsent(int peer, const error& why) {
-    fail_if(why, [&](const incoming& each) {
-      return each.peer == peer && !each.is_eager &&
-             (each.is_pulled || each.cleared != each.bytes || !each.awaited.empty());
-    });
+    fail_if(why, [&](const incoming& each) { return each.peer == peer && each.needs_sender(); });
   }
 
   /// Data may still land in the pool, which is therefore never used again.
@@ -200,7 +186,7 @@ class receiver {
 
     std::shared_ptr<incoming> next_to_clear() {
       for (auto* list : {&wanted, &buffered}) {
-        while (!list->empty() && list->front()->cleared == list->front()->bytes) list->pop_front();
+        while (!list->empty() && list->front()->uncleared().bytes == 0) list->pop_front();
         if (!list->empty()) return list->front();
       }
       return nullptr;
@@ -222,13 +208,39 @@ class receiver {
     return pool.on_host ? pacing{2 << 20, 256 << 10} : long_copies;
   }
 
-  /// The length, or 0 if its source has enough `in_flight`.
-  [[nodiscard]] std::size_t next_piece_of(const incoming& message, std::size_t in_flight) const {
-    const pacing best = message.is_pulled ? long_copies : pacing_for(message.peer);
-    const std::size_t window = message.is_pulled ? best.window : std::min(best.window, pool_.share_for(in_flight));
+  /// The kernel reads another process three times slower than `memcpy`. So a sender that is waiting with nothing to
+  /// copy gets every other piece of a long message.
+  [[nodiscard]] bool shares_copying(const incoming& message) const {
+    return message.may_pull && message.source.where.process != nullptr && message.bytes >= 128 << 10 &&
+           routes_.pool_of(routes_.rank()).on_host && routes_.is_waiting_idly(message.peer);
+  }
+
+  /// False if its source has enough in flight.
+  bool clear_piece(const std::shared_ptr<incoming>& message, source_state& from) {
+    const bool shares = shares_copying(*message);
+    const bool pulls = message->may_pull && !(shares && message->senders_turn);
+    const pacing best = pulls && !shares ? long_copies : pacing_for(message->peer);
+    const std::size_t window = pulls ? best.window : std::min(best.window, pool_.share_for(from.in_flight));
     const std::size_t half = std::max<std::size_t>(window / 2048, 1) * 1024;
-    const std::size_t bytes = std::min({message.bytes - message.cleared, half, best.piece});
-    return in_flight == 0 || in_flight + bytes <= window ? bytes : 0;
+    const extent rest = message->uncleared();
+    const std::size_t bytes = std::min({rest.bytes, half, best.piece, shares ? padded(message->bytes / 2) : SIZE_MAX});
+    if (from.in_flight != 0 && from.in_flight + bytes > window) return false;
+    const extent place = pulls ? extent{0, bytes} : pool_.take_up_to(bytes);
+    if (pulls) {
+      ++message->pulls;
+      deliverable_.push_back({rest.offset, place, true, true, message});
+    } else {
+      message->awaited.push_back({rest.offset, place, true});
+      routes_.send(message->peer, {.what = kind::clear_to_send,
+                                   .number = message->number,
+                                   .bytes = place.bytes,
+                                   .place = place.offset,
+                                   .address = rest.offset});
+    }
+    message->senders_turn = pulls;
+    message->record_clearance(place.bytes);
+    from.in_flight += place.bytes;
+    return true;
   }
 
   source_state& source_of(int peer) { return sources_[static_cast<std::size_t>(peer)]; }
@@ -289,9 +301,9 @@ class receiver {
   }
 
   void schedule(const std::shared_ptr<incoming>& message) {
-    if (message->cleared == message->bytes) return;
-    message->is_pulled = message->is_wanted && message->cleared == 0 && message->source.reaches(message->memory);
-    if (!message->is_pulled) message->source = {};
+    if (message->uncleared().bytes == 0) return;
+    message->may_pull = message->is_wanted && message->cleared == 0 && message->source.reaches(message->memory);
+    if (!message->may_pull && message->pulls == 0) message->source = {};
     source_state& from = source_of(message->peer);
     (message->is_wanted ? from.wanted : from.buffered).push_back(message);
     give_turn(message->peer);
@@ -309,22 +321,21 @@ class receiver {
 
   void free_piece(const incoming& message, incoming::piece& piece) {
     leave_window(message, piece);
-    if (message.uses_pool()) pool_.give_back(piece.place);
+    if (!piece.is_pulled) pool_.give_back(piece.place);
   }
 
-  /// The kernel cannot read all memory, such as some that a GPU's driver has pinned. So after a bad piece the message
-  /// starts again through the pool. A sender that has withdrawn it never answers that, and its reason follows.
-  void end_pull(const std::shared_ptr<incoming>& message, std::size_t bytes, bool was_read) {
-    message->is_spoilt = message->is_spoilt || !was_read || routes_.has_withdrawn(message->peer);
-    end_piece(*message, message->is_spoilt ? 0 : bytes);
-    if (message->failure) return message->drop_unused_source();
-    --message->pulls;
-    if (!message->is_spoilt) return report_progress(*message);
-    message->cleared = message->bytes;
-    if (message->pulls != 0) return;
-    message->source = {};
-    message->cleared = message->moved = 0;
-    schedule(message);
+  /// The kernel cannot read all memory, such as some that a GPU's driver has pinned. So a bad piece, and the rest, go
+  /// through the pool. A sender whose send has failed never answers that, and its reason follows.
+  void end_pull(const incoming::piece& done, bool was_read) {
+    incoming& message = *done.of;
+    const std::size_t bytes = was_read && !routes_.has_withdrawn(message.peer) ? done.place.bytes : 0;
+    --message.pulls;
+    message.pulled_bytes += bytes;
+    end_piece(message, bytes);
+    if (message.failure) return;
+    if (bytes != 0) return report_progress(message);
+    message.spoilt.push_back({done.offset, done.place.bytes});
+    schedule(done.of);
   }
 
   void report_progress(const incoming& message) {
@@ -341,7 +352,7 @@ class receiver {
     if (!message.failure && message.moved + bytes == message.bytes) {
       buffering_.free_budget(message);
       if (message.is_eager) credit_.eager_received(message.peer, message.bytes);
-      if (message.is_pulled) routes_.send(message.peer, {.what = kind::pulled, .number = message.number});
+      if (message.pulled_bytes != 0) routes_.send(message.peer, {.what = kind::pulled, .number = message.number});
       message.eager_data = std::vector<std::byte>();
       message.source = {};
       messages_.erase(id_of(message.peer, message.number));
@@ -361,6 +372,7 @@ class receiver {
       message.fail(why);
       message.drop_unused_source();
       message.cleared = message.bytes;
+      message.spoilt.clear();
       buffering_.withdraw(message);
       buffering_.free_budget(message);
       for (auto* pieces : {&message.awaited, &message.landed}) {

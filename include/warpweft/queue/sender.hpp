@@ -90,21 +90,22 @@ class sender {
     outgoing& message = *found->second;
     const std::size_t pool = routes_.pool_bytes_of(head.source);
     if (message.peer != head.source || !message.is_ready || head.bytes == 0 || head.bytes > longest_piece ||
-        head.bytes > message.bytes - message.cleared || head.place > pool || head.bytes > pool - head.place) {
+        head.bytes > message.bytes - message.cleared || head.address > message.bytes - head.bytes ||
+        head.place > pool || head.bytes > pool - head.place) {
       return false;
     }
     const bool is_staged =
         routes_.pool_of(head.source).data == nullptr && !(message.memory.on_host && routes_.port().puts_plain_memory());
     (is_staged ? unstaged_[head.source] : cleared_)
-        .push_back({found->second, message.cleared, {head.place, head.bytes}, {}});
+        .push_back({found->second, head.address, {head.place, head.bytes}, {}});
     message.cleared += head.bytes;
     return true;
   }
 
   /// False if it makes no sense.
   [[gnu::cold]] bool take_refusal(const header& head, const error& why) {
-    outgoing* message = find_uncleared(head);
-    if (message == nullptr) return false;
+    outgoing* message = find_unstarted(head);
+    if (message == nullptr || message->cleared != 0) return false;
     message->fail(why);
     unstarted_.erase(head.number);
     return true;
@@ -112,16 +113,17 @@ class sender {
 
   /// False if it makes no sense.
   bool take_progress(const header& head) {
-    outgoing* message = find_uncleared(head);
+    outgoing* message = find_unstarted(head);
     if (message != nullptr) message->pulled = head.bytes;
     return message != nullptr;
   }
 
   /// False if it makes no sense.
   bool take_pulled(const header& head) {
-    outgoing* message = find_uncleared(head);
-    if (message != nullptr) end_whole(*message);
-    return message != nullptr;
+    outgoing* message = find_unstarted(head);
+    if (message == nullptr || message->moved != message->cleared) return false;
+    end_rest(*message);
+    return true;
   }
 
   /// Starts the copies, and the puts that need none.
@@ -250,7 +252,7 @@ class sender {
     header head{.what = kind::eager, .number = message.number, .tag = message.tag, .bytes = message.bytes};
     message.is_announced = true;
     if (message.is_ready && try_eager(message.peer, head, message.memory)) {
-      return end_whole(message);
+      return end_rest(message);
     }
     if (routes_.shares_memory(message.peer)) offer_for_pull(head, message.memory);
     head.what = message.is_ready ? kind::announce_ready : kind::announce;
@@ -258,17 +260,16 @@ class sender {
     routes_.send(message.peer, head);
   }
 
-  void end_whole(outgoing& message) {
+  void end_rest(outgoing& message) {
     ++message.users;
-    message.piece_ended(message.bytes);
+    message.piece_ended(message.bytes - message.moved);
     unstarted_.erase(std::uint64_t{message.number});
   }
 
-  /// The message that `head` is about, or null if there is none or a piece of it has been cleared.
-  outgoing* find_uncleared(const header& head) const {
+  /// The message that `head` is about, or null if there is none.
+  outgoing* find_unstarted(const header& head) const {
     const auto found = unstarted_.find(head.number);
-    const bool fits = found != unstarted_.end() && found->second->peer == head.source && found->second->cleared == 0;
-    return fits ? found->second.get() : nullptr;
+    return found != unstarted_.end() && found->second->peer == head.source ? found->second.get() : nullptr;
   }
 
   void start(piece& next) {

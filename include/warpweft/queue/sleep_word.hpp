@@ -19,6 +19,7 @@ class sleep_word {
  public:
   enum depth : std::uint32_t { awake, standing_by, asleep };
 
+  [[nodiscard]] bool stands_by() const { return word_ == standing_by; }
   void announce(depth how) { word_ = how; }
 
   /// Returns at once if it has been woken since `announce`. `duration::max()` means no limit.
