@@ -1,9 +1,12 @@
 // Ranks that are absent, lost, or in another call.
 #pragma once
 
+#include <unistd.h>
+
 #include <chrono>
 #include <csignal>
 #include <thread>
+#include <vector>
 
 #include "rig.hpp"
 
@@ -95,6 +98,70 @@ WW_SCENARIO("a late rank's combine does not succeed on the results of a rank tha
   }
   suite::attempt([&] { mine.stream.synchronize(); }).expect(ww::status::aborted, {"abort"});
   if (world.rank() == 0) suite::meet();
+  suite::meet();
+}
+
+inline bool has_memory(pid_t process) {
+  return !ww::detail::read_file(suite::text("/proc/%d/maps", process)).empty();
+}
+
+/// A world's end waits for the other ranks' goodbyes for no longer than the peer time-out.
+inline void short_goodbye(suite::setup& made, int /*rank*/) {
+  made.options.direct = true;
+  made.options.peer_timeout = suite::moment();
+}
+
+WW_SCENARIO("ranks that end or exit after a dispatch stay until a late rank has received it, and no longer", "[once]",
+            .ranks = {3}, .own_processes = true, .adjust = short_goodbye) {
+  const std::vector<pid_t> processes = suite::gather(::getpid());
+  rig<> mine(world, world.all(), odd_sizes(moe_layout::packed));
+  const model step = mine.plan(1, routing::full);
+  ww::dispatch_send(mine.stream, mine.view, mine.load(step));
+  if (world.rank() == 2) {
+    std::this_thread::sleep_for(suite::moment() * 3 / 2);
+    EXPECT(has_memory(processes[0]) && has_memory(processes[1]));
+  }
+  ww::dispatch_receive(mine.stream, mine.view);
+  EXPECT_EQ(mine.dispatch_flaw(step), "");
+  if (world.rank() == 0) {
+    { const ww::world ended = std::move(world); }
+    suite::drop_out(SIGKILL);
+  }
+  if (world.rank() == 1) suite::drop_out(0);
+  for (int polls = 0; polls < 1000 && (has_memory(processes[0]) || has_memory(processes[1])); ++polls) {
+    std::this_thread::sleep_for(suite::moment() / 100);
+  }
+  EXPECT(!has_memory(processes[0]) && !has_memory(processes[1]));
+  world.check();
+}
+
+WW_SCENARIO("a receive that comes after its peer's end has timed out is refused, and touches no row", "[once]",
+            .ranks = {2}, .adjust = suite::impatient) {
+  rig<> mine(world, world.all(), odd_sizes(moe_layout::packed));
+  ww::dispatch_send(mine.stream, mine.view, mine.load(mine.plan(1, routing::full)));
+  world.synchronize(mine.stream);
+  if (mine.hosts()[0] != mine.hosts()[1]) suite::skip("the ranks do not map each other");
+  if (world.rank() == 0) {
+    { const ww::world ended = std::move(world); }
+    suite::meet();
+  } else {
+    suite::meet();
+    suite::attempt([&] { (void)world.allocate_signals(1); }).expect(ww::status::timeout, {"waiting for rank 1 to receive"});
+    ww::dispatch_receive(mine.stream, mine.view);
+    suite::attempt([&] { mine.stream.synchronize(); }).expect(ww::status::timeout, {"the end of the world on rank 0"});
+    EXPECT_EQ(suite::download(mine.view.received().counts, 1)[0], 0);
+  }
+  suite::meet();
+}
+
+WW_SCENARIO("ranks that all end with no receive do not wait for each other", "[once]", .ranks = {2},
+            .adjust = suite::direct_route) {
+  rig<> mine(world, world.all(), odd_sizes(moe_layout::packed));
+  ww::dispatch_send(mine.stream, mine.view, {});
+  world.synchronize(mine.stream);
+  const auto began = std::chrono::steady_clock::now();
+  { const ww::world ended = std::move(world); }
+  EXPECT(std::chrono::steady_clock::now() - began < 10 * suite::moment());  // half of the time-out
   suite::meet();
 }
 

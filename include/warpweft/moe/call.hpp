@@ -54,6 +54,9 @@ struct call {
     return moe.sources[rank].outboxes + (parity * moe.sizes.outbox_bytes);
   }
 
+  /// Names this call among those of every `moe`. It is greater than `moe.watch.team`.
+  [[nodiscard]] WARPWEFT_DEVICE std::uint64_t serial() const { return moe.watch.team + made.calls + 1; }
+
   /// Fails the world, unless it has failed, and returns false. Any lane may call it.
   WARPWEFT_DEVICE WARPWEFT_INLINE bool refuse(status code, const char* format, std::int64_t first = 0,
                                               std::int64_t second = 0, std::int64_t third = 0) {

@@ -20,6 +20,17 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool claim(const handle& moe) {
   return count < static_cast<std::uint64_t>(block_count()) && others == count * claim_unit();
 }
 
+/// Gives up a block's claim. The last block of a dispatch also says that the outboxes have been read. That needs no
+/// fence, since every lane has stored what it loaded before its block's barrier.
+WARPWEFT_DEVICE WARPWEFT_INLINE void let_go(const call& now) {
+  std::uint64_t* claims = &now.moe.state->claims;
+  if (now.asked.what != operation::dispatch || !now.asked.receives()) {
+    platform::add<scope::device>(claims, 0 - claim_unit());
+  } else if (platform::fetch_add<scope::device>(claims, 0 - claim_unit()) == claim_unit()) {
+    platform::store<scope::system>(&now.moe.use()->read, now.serial());
+  }
+}
+
 WARPWEFT_DEVICE WARPWEFT_INLINE bool check_sequence(call& now) {
   const operation pending = now.made.pending.what;
   if (pending == (now.asked.sends() ? operation::none : now.asked.what)) return true;
@@ -185,7 +196,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status run_call(const handle& moe, const request
   ok = sync_block(ok && work(now));
   if (leads) {
     if (ok && in_first_block()) close(now);
-    if (ok) platform::add<scope::device>(&now.moe.state->claims, 0 - claim_unit());
+    if (ok) let_go(now);
     report(now, ok);
   }
   if constexpr (InKernel) {

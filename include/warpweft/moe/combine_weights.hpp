@@ -11,7 +11,7 @@ namespace warpweft::inline WARPWEFT_ABI::detail::mixture {
 
 /// Where the value for a choice arrives in its rank's window.
 WARPWEFT_DEVICE WARPWEFT_INLINE std::size_t weight_at(const call& now, std::uint32_t index) {
-  return ((now.parity * now.moe.sizes.max_choices()) + index) * sizeof(float);
+  return sizeof(outbox_use) + (((now.parity * now.moe.sizes.max_choices()) + index) * sizeof(float));
 }
 
 WARPWEFT_DEVICE WARPWEFT_INLINE bool return_weight(call& now, const arrival& came) {

@@ -12,6 +12,12 @@
 
 namespace warpweft::inline WARPWEFT_ABI::detail::mixture {
 
+WARPWEFT_DEVICE WARPWEFT_INLINE bool check_not_withdrawn(call& now) {
+  const std::uint32_t withdrawn = platform::load<scope::system>(&now.moe.use()->withdrawn);
+  return withdrawn == 0 ||
+         now.refuse(status::peer_lost, "rank % has ended its world, and its tokens have gone with it", withdrawn - 1);
+}
+
 /// The first block waits until every rank's outbox is on this host. As a gateway, it tells the near ranks of those that
 /// have come to it.
 WARPWEFT_DEVICE WARPWEFT_INLINE bool await_outboxes(call& now) {
@@ -29,6 +35,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool await_outboxes(call& now) {
   bool ok = true;
   for_each(lanes_of_block(), moe.sizes.ranks, [&](std::uint32_t place) WARPWEFT_INLINE_LAMBDA {
     const std::uint32_t holder = moe.near.has(static_cast<std::int32_t>(place)) ? place : moe.near.gateway_of(place);
+    if (place == moe.place) ok = ok && check_not_withdrawn(now);  // while the other lanes poll
     ok = ok && (holder == moe.place || await_one(now, signal_kind::sent, place, holder));
   });
   return sync_block(ok);

@@ -124,7 +124,10 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool number_choices(call& now, std::uint32_t tok
   if (!(alone ? sync_block(ok) : sync_grid(now, ok))) return false;
 
   auto* counts = reinterpret_cast<std::uint32_t*>(now.outbox(0) + sizeof(outbox_header));
-  if (lanes.first == 0) reinterpret_cast<outbox_header*>(now.outbox(0))->tokens = tokens;
+  if (lanes.first == 0) {
+    reinterpret_cast<outbox_header*>(now.outbox(0))->tokens = tokens;
+    platform::store<scope::system>(&moe.use()->filled, now.serial());
+  }
   for_each(lanes, sizes.buckets, [&](std::uint32_t bucket) WARPWEFT_INLINE_LAMBDA {
     counts[bucket] =
         scan_column(moe.before + bucket, moe.chosen + bucket, divide_up(tokens, tokens_per_word), sizes.buckets,

@@ -81,7 +81,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE void publish_counts(const call& now, bool overfl
     const std::uint32_t room = by_expert ? sizes.rows : divide_up(count, sizes.alignment) * sizes.alignment;
     moe.received.offsets[local + 1] = static_cast<std::int32_t>(start + room);
     route_parts(moe, moe.latest).header() = {
-        now.asked.follows_route ? now.made.serial : moe.watch.team + now.made.calls,
+        now.asked.follows_route ? now.made.serial : now.serial(),
         overflowed ? 0 : (moe.dense_starts[local] + count) * sizes.weights_per_row(), now.asked.route.generation};
   });
 }

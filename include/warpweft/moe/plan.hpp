@@ -95,7 +95,7 @@ constexpr std::size_t round_up(std::size_t count, std::size_t unit) { return (co
   sizes.choices_at = sizeof(outbox_header) + (sizes.buckets * sizeof(std::uint32_t));
   sizes.records_at = round_up(sizes.choices_at + (sizes.max_choices() * sizeof(choice)), window_alignment);
   sizes.outbox_bytes = round_up(sizes.records_at + (chosen.max_tokens * sizes.record_bytes), window_alignment);
-  sizes.inbox_at = round_up(2 * sizes.max_choices() * sizeof(float), window_alignment);
+  sizes.inbox_at = round_up(sizeof(outbox_use) + (2 * sizes.max_choices() * sizeof(float)), window_alignment);
   sizes.outboxes_at = round_up(sizes.cell_at(sizes.max_tokens, 0), window_alignment);
   return sizes;
 }

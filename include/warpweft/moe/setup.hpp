@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <warpweft/host/team.hpp>
+#include <warpweft/moe/outbox_loan.hpp>
 #include <warpweft/moe/plan.hpp>
 #include <warpweft/moe/route_pool.hpp>
 
@@ -22,6 +23,7 @@ struct own_memory {
   private_memory tables;
   platform::launch_order order;
   std::shared_ptr<route_pool> routes;
+  std::shared_ptr<const outbox_loan> outboxes;
 };
 
 struct moe_parts {
@@ -153,18 +155,20 @@ class builder {
       return nullptr;
     }
 
+    moe.world = access::handle(core_.view().channel(chosen_.channel));
+    moe.watch = {gather(random_word())[0] >> 2U | std::uint64_t{1} << 62U, team_.handle.watch.threshold};
     const auto memory = std::make_shared<own_memory>();
     together([&] {
       memory->tables = private_memory(core_.device(), lay_out(moe, nullptr));
       lay_out(moe, memory->tables.device_data());
       fill_tables(moe, who);
+      memory->outboxes = std::make_shared<outbox_loan>(core_.device(), moe, near_peers_of(moe, who));
+      core_.lend(memory->outboxes);
       if (!team_.routes) team_.routes = std::make_shared<route_pool>();
       memory->routes = team_.routes;
     });
     owner_access::inside(made->outboxes).record()->keep_alive = memory;
-    moe.world = access::handle(core_.view().channel(chosen_.channel));
     moe.latest.signature = route_signature(moe.sizes);
-    moe.watch = {gather(random_word())[0] >> 2U | std::uint64_t{1} << 62U, team_.handle.watch.threshold};
     made->routes = memory->routes.get();
     moe.order = &memory->order;
     moe.blocks = chosen_.blocks != 0 ? chosen_.blocks : team_.handle.blocks;
@@ -174,6 +178,14 @@ class builder {
 
   [[nodiscard]] int world_rank_at(const team_map& who, std::uint32_t place) const {
     return all_.world_rank(static_cast<std::size_t>(who.ranks[place]));
+  }
+
+  [[nodiscard]] std::vector<int> near_peers_of(const handle& moe, const team_map& who) const {
+    std::vector<int> peers;
+    for (std::uint32_t place = moe.near.first; place < moe.near.first + moe.near.size; ++place) {
+      if (place != moe.place) peers.push_back(world_rank_at(who, place));
+    }
+    return peers;
   }
 
   template <class T>

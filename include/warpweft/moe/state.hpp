@@ -63,6 +63,14 @@ struct alignas(16) outbox_header {
   std::uint32_t tokens;
 };
 
+/// The start of the window. A dispatch does not wait until the near ranks have read the outboxes, so the end of the
+/// world does: see outbox_loan.hpp.
+struct alignas(16) outbox_use {
+  std::uint64_t filled;     // the serial of the latest dispatch that this rank has sent
+  std::uint64_t read;       // and of the latest that it has received
+  std::uint32_t withdrawn;  // 1 more than the world's rank of a peer that has ended without waiting for that
+};
+
 /// The start of a route. `route_ref` finds the rest.
 struct alignas(16) route_header {
   std::uint64_t serial;      // names the dispatch that chose this routing; 0 if there has been none
@@ -99,7 +107,7 @@ struct shape {
   std::size_t choices_at;       // in an outbox
   std::size_t records_at;
   std::size_t outbox_bytes;
-  std::size_t inbox_at;  // in the window, after two sets of the weights that `combine_weights` returns
+  std::size_t inbox_at;  // in the window, after its `outbox_use` and two sets of what `combine_weights` returns
   std::size_t outboxes_at;
 
   [[nodiscard]] WARPWEFT_HOST_DEVICE bool by_rank() const { return layout == moe_layout::by_rank; }
@@ -229,7 +237,7 @@ enum class signal_kind : std::uint8_t {
 /// The contents of a `moe_view`.
 struct handle {
   world_handle world;
-  window_view<std::byte> window;  // the weights, the inbox, the outboxes, and a gateway's sums
+  window_view<std::byte> window;  // an `outbox_use`, the weights, the inbox, the outboxes, and a gateway's sums
   window_view<std::byte> results;
   signal_array_view counters;
   shape sizes;
@@ -266,6 +274,8 @@ struct handle {
   int sharers;  // the kernels that must fit on the GPU at once
 
   [[nodiscard]] WARPWEFT_HOST_DEVICE bool is_stale() const { return window.size(world.rank) == 0; }
+
+  [[nodiscard]] WARPWEFT_HOST_DEVICE outbox_use* use() const { return reinterpret_cast<outbox_use*>(window.data()); }
 
   /// Where this rank, as the gateway of `slot`, keeps a token's sum until it has been sent.
   [[nodiscard]] WARPWEFT_HOST_DEVICE std::size_t sum_at(std::uint32_t slot, std::uint32_t token) const {

@@ -20,6 +20,7 @@
 #include <warpweft/fabric/rails.hpp>
 #include <warpweft/host/memory/window_manager.hpp>
 #include <warpweft/host/memory/window_owner.hpp>
+#include <warpweft/host/runtime/open_loans.hpp>
 #include <warpweft/host/runtime/open_worlds.hpp>
 #include <warpweft/host/runtime/shrinker.hpp>
 #include <warpweft/host/runtime/shutdown.hpp>
@@ -211,6 +212,8 @@ class running_world final : public world_core {
     windows_->release(group, static_cast<window_record*>(window));
   }
 
+  void lend(std::weak_ptr<const loan> lent) override { loans_->add(std::move(lent)); }
+
   /// A forked child has a copy of the world, but none of its threads. It shares the memory and the sockets with its
   /// parent, so it must neither end nor destroy that copy. Nor does a process that is exiting with a failure.
   [[nodiscard]] bool is_abandoned() const { return !process_.is_current() || exit_is_failing; }
@@ -225,6 +228,7 @@ class running_world final : public world_core {
       drain_operations(*proxy_, *control_, config_);
       if (!failure_handled_) report_unhandled_failure(*proxy_, *control_);
     }
+    loans_->settle(*control_, unwinding);
     proxy_->prepare_to_leave();
     // The job has a second owner while `shrink` starts this world, and may then have to be shrunk again.
     if (control_.use_count() == 1) control_->say_goodbye(unwinding);
@@ -308,6 +312,7 @@ class running_world final : public world_core {
   settings config_;
   tuning tuned_;
   logger log_;
+  std::shared_ptr<open_loans> loans_ = std::make_shared<open_loans>(control_, config_.timeout);
   std::optional<platform::device> device_;
   std::optional<kernel_memory> kernels_;
   std::optional<trace_recorder> trace_;

@@ -14,6 +14,7 @@
 #include <warpweft/bootstrap/bootstrap.hpp>
 #include <warpweft/host/memory/window_request.hpp>
 #include <warpweft/host/runtime/host_collective.hpp>
+#include <warpweft/host/runtime/loan.hpp>
 #include <warpweft/host/settings/settings.hpp>
 #include <warpweft/host/statistics.hpp>
 #include <warpweft/platform/runtime.hpp>
@@ -76,6 +77,9 @@ class world_core : public platform::failure_source, public control_plane {
   virtual void drop(window_info& window) noexcept = 0;
   /// The value of a counter that exists. It waits for no kernel.
   [[nodiscard]] virtual std::uint64_t read_signal(const window_info& array, std::size_t index) const = 0;
+
+  /// The end of the world waits for this loan's borrowers, if it still exists then.
+  virtual void lend(std::weak_ptr<const loan> lent) = 0;
 
   /// (all survivors) Passes their new world to `adopt`. If a further rank is lost before `adopt` returns, it is called
   /// again with a smaller world.
