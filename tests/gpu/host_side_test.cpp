@@ -8,6 +8,7 @@
 #include "gpu/model_fixture.hpp"
 #include "gpu/model_hazards_test.hpp"
 #include "gpu/model_order_test.hpp"
+#include "gpu/model_route_test.hpp"
 #include "gpu/model_virtual_test.hpp"
 
 TEST_CASE_METHOD(watched, "modelled: the ranks of a host take its GPUs in turn") {

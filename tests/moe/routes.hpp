@@ -1,8 +1,9 @@
 // Routes that are confused, refilled or destroyed.
 #pragma once
 
-#include <chrono>
-#include <thread>
+#include <array>
+#include <cstddef>
+#include <set>
 #include <vector>
 
 #include "rig.hpp"
@@ -46,34 +47,94 @@ WW_SCENARIO("a route that is refilled between a combine's halves is refused, and
   EXPECT(suite::download(mine.out) == before);
 }
 
-/// Makes routes until one has the memory of `old`, which is free once the library has seen its kernels end.
-inline bool reuse_memory(const ww::moe<ww::bfloat16>& exchange, const ww::moe_route_view& old,
-                         std::vector<ww::moe_route>& kept) {
-  const auto memory_of = [](const ww::moe_route_view& route) { return ww::detail::access::handle(route).data; };
-  for (int tries = 0; tries < 100; ++tries) {
-    ww::detail::platform::finish_retiring();
-    if (memory_of(kept.emplace_back(exchange)) == memory_of(old)) return true;
-    std::this_thread::sleep_for(std::chrono::milliseconds(tries));
-  }
-  return false;
-}
+inline const std::byte* memory_of(const ww::moe_route_view& route) { return ww::detail::access::handle(route).data; }
 
 WW_SCENARIO("a destroyed route's view never reaches the route that has its memory", "[failure]", .ranks = {1}) {
   for (const bool between_halves : {false, true}) {
     suite::with_world([&](ww::world& alone) {
       rig<> mine(alone, alone.all(), odd_sizes(moe_layout::packed));
+      const rig<> other(alone, alone.all(), odd_sizes(moe_layout::packed));
       const ww::moe_batch tokens = mine.load(mine.plan(1));
       ww::moe_route route(mine.exchange);
       const ww::moe_route_view stale = route;
       if (between_halves) ww::dispatch_send(mine.stream, mine.view, tokens, route);
       alone.synchronize(mine.stream);
       route = {};
-      std::vector<ww::moe_route> later;
-      EXPECT(reuse_memory(mine.exchange, stale, later));
+      const ww::moe_route later(mine.exchange);
+      EXPECT(memory_of(later) == memory_of(stale));
+      ww::dispatch(mine.stream, other.view, tokens, later);
       if (between_halves) ww::dispatch_receive(mine.stream, mine.view);
       if (!between_halves) ww::dispatch(mine.stream, mine.view, tokens, stale);
       suite::attempt([&] { alone.synchronize(mine.stream); }).expect(invalid, {"moe_route has been destroyed"});
     });
+  }
+}
+
+WW_SCENARIO("a new route is empty, though its memory holds a destroyed one's routing", "[failure]", .ranks = {1},
+            .own_world = true) {
+  rig<> mine(world, world.all(), odd_sizes(moe_layout::packed));
+  ww::moe_route route(mine.exchange);
+  const ww::moe_route_view stale = route;
+  ww::dispatch(mine.stream, mine.view, mine.load(mine.plan(1)), route);
+  world.synchronize(mine.stream);
+  route = {};
+  route = ww::moe_route(mine.exchange);
+  EXPECT(memory_of(route) == memory_of(stale));
+  ww::combine(mine.stream, mine.view, route, mine.view.results(), mine.out.data());
+  suite::attempt([&] { world.synchronize(mine.stream); }).expect(invalid, {"no dispatch has filled the route"});
+}
+
+WW_SCENARIO("a loop that makes routes reuses their memory while other work runs", "[once]", .ranks = {1}) {
+  rig<> mine(world, world.all(), odd_sizes(moe_layout::packed));
+  const model step = mine.plan(1, routing::full);
+  const ww::moe_batch tokens = mine.load(step);
+  const ww::bfloat16* results = mine.answer(step, true);
+  const ww::signal_array gate = world.allocate_signals(1);
+  const ww::stream busy;
+  ww::wait_until(busy, world.view(), gate[0], 1);
+  std::set<const std::byte*> used;
+  std::array<ww::detail::platform::event, 2> steps;  // the host is at most so many ahead
+  for (size_t turn = 0; turn < 20; ++turn) {
+    ww::detail::platform::event& ended = steps.at(turn % steps.size());
+    ended.synchronize();
+    const ww::moe_route route(mine.exchange);
+    used.insert(memory_of(route));
+    ww::dispatch(mine.stream, mine.view, tokens, route);
+    ww::combine(mine.stream, mine.view, route, results, mine.out.data());
+    ended.record(mine.stream);
+  }
+  ww::signal_add(mine.stream, world.view(), 0, gate[0]);
+  busy.synchronize();
+  EXPECT(used.size() <= steps.size());
+  EXPECT_EQ(mine.combine_flaw(step), "");
+}
+
+WW_SCENARIO("a destroyed route keeps its memory for a receive or a replay that is still queued", "[once]",
+            .ranks = {1}) {
+  for (const bool in_graph : {false, true}) {
+    rig<> mine(world, world.all(), odd_sizes(moe_layout::packed));
+    const rig<> other(world, world.all(), odd_sizes(moe_layout::packed));
+    const model step = mine.plan(1, routing::full);
+    const ww::moe_batch tokens = mine.load(step);
+    const ww::bfloat16* results = mine.answer(step, true);
+    const ww::signal_array gate = world.allocate_signals(1);
+    ww::moe_route route(mine.exchange);
+    ww::dispatch(mine.stream, mine.view, tokens, route);
+    ww::detail::platform::graph replay;
+    if (in_graph) {
+      replay = ww::detail::platform::capture(
+          mine.stream, [&] { ww::combine(mine.stream, mine.view, route, results, mine.out.data()); });
+    } else {
+      ww::combine_send(mine.stream, mine.view, route, results);
+    }
+    world.synchronize(mine.stream);
+    ww::wait_until(mine.stream, world.view(), gate[0], 1);
+    in_graph ? replay.launch(mine.stream) : ww::combine_receive(mine.stream, mine.view, mine.out.data());
+    route = {};
+    const ww::moe_route next(other.exchange);
+    ww::dispatch(other.stream, other.view, {}, next);
+    ww::signal_add(other.stream, world.view(), 0, gate[0]);
+    EXPECT_EQ(mine.combine_flaw(step), "");
   }
 }
 

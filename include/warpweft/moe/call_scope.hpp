@@ -45,7 +45,8 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool check_sequence(call& now) {
 /// A route's memory stays with its team, so even a stale view can be read.
 WARPWEFT_DEVICE WARPWEFT_INLINE bool check_generation(call& now) {
   const route_ref& given = now.asked.route;
-  return given.data == nullptr || route_parts(now.moe, given).header().generation == given.generation ||
+  return given.data == nullptr ||
+         static_cast<std::int32_t>(route_parts(now.moe, given).header().generation - given.generation) <= 0 ||
          now.refuse(status::invalid_argument, "the route's view is stale: its moe_route has been destroyed");
 }
 
@@ -69,7 +70,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool open_route(call& now) {
   if (asked.what == operation::dispatch && !asked.follows_route) return true;
   const route_parts route = now.route();
   now.made.serial = route.header().serial;
-  if (now.made.serial == 0) {
+  if (now.made.serial == 0 || (asked.follows_route && route.header().generation != asked.route.generation)) {
     return now.refuse(status::invalid_argument, asked.follows_route
                                                     ? "no dispatch has filled the route"
                                                     : "out of sequence: this moe has had no dispatch to answer");

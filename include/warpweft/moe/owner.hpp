@@ -68,18 +68,17 @@ class moe_route {
   explicit moe_route(const moe<R>& exchange) {
     const auto& parts = detail::owner_access::inside(exchange);
     if (!parts) detail::throw_error(status::invalid_argument, "moe_route: the moe is empty");
-    auto [memory, generation] = parts->routes->take(parts->core->device(), parts->view.in_route.end);
-    handle_ = {memory.device_data(), parts->view.latest.signature, generation};
-    memory_ = std::make_unique<detail::private_memory>(std::move(memory));
+    lease_ = parts->view.order->routes().take(parts->view.in_route.end);
+    handle_ = {lease_->data(), parts->view.latest.signature, lease_->generation()};
   }
 
   [[nodiscard]] moe_route_view view() const {
-    return memory_ ? detail::access::make<moe_route_view>(handle_) : moe_route_view();
+    return lease_ ? detail::access::make<moe_route_view>(handle_) : moe_route_view();
   }
   operator moe_route_view() const { return view(); }  // NOLINT(*-explicit-*): as std::string converts to its view
 
  private:
-  std::unique_ptr<detail::private_memory> memory_;
+  std::unique_ptr<detail::mixture::route_pool::lease> lease_;
   detail::mixture::route_ref handle_;
 };
 

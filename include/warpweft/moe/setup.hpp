@@ -14,15 +14,14 @@
 #include <warpweft/host/team.hpp>
 #include <warpweft/moe/outbox_loan.hpp>
 #include <warpweft/moe/plan.hpp>
-#include <warpweft/moe/route_pool.hpp>
+#include <warpweft/moe/stream_order.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::mixture {
 
 /// What views point to. It lasts as long as the window, whose peer table is what reveals a stale view.
 struct own_memory {
   private_memory tables;
-  platform::launch_order order;
-  std::shared_ptr<route_pool> routes;
+  std::unique_ptr<stream_order> order;
   std::shared_ptr<const outbox_loan> outboxes;
 };
 
@@ -31,7 +30,6 @@ struct moe_parts {
   window<std::byte> outboxes;
   window<std::byte> results;
   signal_array counters;
-  route_pool* routes = nullptr;
   handle view{};
 };
 
@@ -164,13 +162,12 @@ class builder {
       fill_tables(moe, who);
       memory->outboxes = std::make_shared<outbox_loan>(core_.device(), moe, near_peers_of(moe, who));
       core_.lend(memory->outboxes);
-      if (!team_.routes) team_.routes = std::make_shared<route_pool>();
-      memory->routes = team_.routes;
+      if (!team_.routes) team_.routes = std::make_shared<route_pool>(core_.device());
+      memory->order = std::make_unique<stream_order>(team_.routes);
     });
     owner_access::inside(made->outboxes).record()->keep_alive = memory;
     moe.latest.signature = route_signature(moe.sizes);
-    made->routes = memory->routes.get();
-    moe.order = &memory->order;
+    moe.order = memory->order.get();
     moe.blocks = chosen_.blocks != 0 ? chosen_.blocks : team_.handle.blocks;
     moe.sharers = team_.handle.ranks_on_device * chosen_.concurrent_calls;
     return made;

@@ -19,13 +19,9 @@
 #include <warpweft/moe/options.hpp>
 #include <warpweft/moe/term.hpp>
 
-namespace warpweft::inline WARPWEFT_ABI::detail {
+namespace warpweft::inline WARPWEFT_ABI::detail::mixture {
 
-namespace platform {
-class launch_order;
-}
-
-namespace mixture {
+class stream_order;
 
 /// One of a token's `top_k` choices.
 struct alignas(16) choice {
@@ -75,7 +71,7 @@ struct alignas(16) outbox_use {
 struct alignas(16) route_header {
   std::uint64_t serial;      // names the dispatch that chose this routing; 0 if there has been none
   std::uint32_t arrivals;    // in use
-  std::uint32_t generation;  // see route_pool.hpp
+  std::uint32_t generation;  // of the route that it filled; see route_pool.hpp
 };
 
 /// The sizes, which are the same on every rank.
@@ -269,7 +265,7 @@ struct handle {
   token_sum* sums;              // [slot][token]
 
   // For host code.
-  platform::launch_order* order;
+  stream_order* order;
   int blocks;
   int sharers;  // the kernels that must fit on the GPU at once
 
@@ -307,5 +303,4 @@ class route_parts {
   std::byte* data_;
 };
 
-}  // namespace mixture
-}  // namespace warpweft::inline WARPWEFT_ABI::detail
+}  // namespace warpweft::inline WARPWEFT_ABI::detail::mixture

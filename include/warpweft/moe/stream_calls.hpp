@@ -7,6 +7,7 @@
 
 #include <warpweft/host/stream/collective_kernels.hpp>
 #include <warpweft/moe/grid_calls.hpp>
+#include <warpweft/moe/stream_order.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI {
 namespace detail::mixture {
@@ -73,7 +74,7 @@ void enqueue(stream_view on, const moe_view<R>& exchange, const request& asked) 
         platform::resident_blocks(platform::stream_access::ref(on), reinterpret_cast<const void*>(Kernel), lanes);
     shape.blocks = std::clamp(resident / moe.sharers, 1, shape.blocks);
   }
-  moe.order->in_order(on, [&] { launch(on, shape, Kernel, moe, asked); });
+  moe.order->enqueue(on, asked, [&] { launch(on, shape, Kernel, moe, asked); });
 }
 
 }  // namespace detail::mixture

@@ -1,6 +1,7 @@
 // Events, stream capture and graph replay. Every back end follows CUDA's rules, and throws where CUDA refuses.
 //
 //   event(timing = timing::off)    for the calling thread's current device; one thread at a time may change it
+//   event(device)                  the same for that device, with no timing
 //     record(stream)               it now stands for all that the stream has been given
 //     awaited_by(stream)           the stream's later work waits for that. An event of a capture forks the stream
 //                                  into the capture, or joins a fork; no other wait may cross a capture's edge.

@@ -48,6 +48,7 @@ struct place {
 class event {
  public:
   explicit event(timing timed = timing::off) : timed_(timed) {}
+  explicit event(const device& /*on*/) : event() {}
 
   void record(stream_view on) {
     cpu::queue& work = cpu::queue_of(on);

@@ -17,6 +17,7 @@ class event {
  public:
   explicit event(timing timed = timing::off)
       : event_(std::make_unique<gpu::owned_event>(gpu::current_index(), timed == timing::on)) {}
+  explicit event(const device& on) : event_(std::make_unique<gpu::owned_event>(on.index())) {}
 
   void record(stream_view on) {
     const gpu::stream_call call(stream_access::ref(on));
