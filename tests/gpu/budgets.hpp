@@ -53,7 +53,7 @@ inline std::vector<budget> all() {
        .loops = 2},
       {.kernels = "*combine_kernel*",
        .registers = 96,
-       .vgprs = 112,
+       .vgprs = 96,
        .scalar_spills = 32,
        .loads_in_flight = 8,
        .loops = 3},

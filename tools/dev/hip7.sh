@@ -61,6 +61,4 @@ optimize='-O1;-Xarch_host;-O0;-Wno-pass-failed' # as in cross.sh
     "-DWARPWEFT_OPTIMIZE_TESTS=$optimize" >&2
 compiling in_system cmake --build "$tree" -j "$jobs" ${1:+--target "$@"} >&2
 (($# == 0)) || exit 0
-# The budgets for registers are Clang 19's. Clang 22 gives some of the tree's kernels more.
-in_system ctest --test-dir "$tree" --output-on-failure --no-tests=error -L '^compiled$' -LE '^integration$' \
-  -E 'within its budget'
+in_system ctest --test-dir "$tree" --output-on-failure --no-tests=error -L '^compiled$' -LE '^integration$'

@@ -61,9 +61,9 @@ WARPWEFT_DEVICE WARPWEFT_INLINE void sum_tokens(const call& now, std::uint32_t s
   const std::uint32_t tokens = now.route().tokens()[slot];
   const std::uint32_t spare = greater(static_cast<std::uint32_t>(warp_count()) / greater(tokens, 1), 1);
   const std::uint32_t part = divide_up(divide_up(sizes.hidden, least_part), spare) * least_part;
-  const std::uint32_t parts = divide_up(sizes.hidden, part);
   [[maybe_unused]] const platform::ieee::default_mode mode;
-  for_each(warps_of_grid(), tokens * parts, [&](std::uint32_t item) WARPWEFT_INLINE_LAMBDA {
+  for_each(warps_of_grid(), tokens * divide_up(sizes.hidden, part), [&](std::uint32_t item) WARPWEFT_INLINE_LAMBDA {
+    const std::uint32_t parts = divide_up(sizes.hidden, platform::opaque(part));  // again, which saves registers
     const std::uint32_t token = item / parts;
     const std::size_t index = (std::size_t{slot} * sizes.max_tokens) + token;
     const std::uint32_t count = moe.sums[index].terms;

@@ -51,8 +51,8 @@ class row_sum {
       float total = count_ == 0 ? 0.F : no_sum();
       for_each({0, 1}, count_, [&](std::uint32_t index) WARPWEFT_INLINE_LAMBDA {
         const term next = terms_[index];
-        if (next.what == term::form::row) add_(total, next.weight, rules::widen(element<stored>(next.data, at)));
-        if (next.what == term::form::low_floats) add_(total, next.weight, element<float>(next.data, at));
+        if (next.what == term::form::row) add_(total, next.weight(), rules::widen(element<stored>(next.data, at)));
+        if (next.what == term::form::low_floats) add_(total, next.weight(), element<float>(next.data, at));
       });
       if (wide_) {
         reinterpret_cast<float*>(out_)[at] = total;
@@ -133,9 +133,11 @@ class row_sum {
         const std::uint32_t at = ahead.at < end ? ahead.at : behind.at;
         addresses[i] =
             reinterpret_cast<const chunk*>(next.data) + (is_half && next.what != term::form::row ? 2 * at : at);
-        weights[i] = next.weight;
+        // A load of its own, or on AMD the weight would keep all four of the term's registers.
+        weights[i] = platform::float_of(platform::load_cached(&terms_[ahead.index].weight_bits));
         forms |= static_cast<std::uint32_t>(next.what) << 2 * i;
       }
+      forms = platform::opaque(forms);  // so that the terms' registers are free for the chunks
       chunk held[loads];
       WARPWEFT_UNROLL
       for (std::uint32_t i = 0; i < loads; ++i) held[i] = platform::load_chunk(addresses[i]);

@@ -15,9 +15,15 @@ namespace warpweft::inline WARPWEFT_ABI::detail::mixture {
 struct alignas(16) term {
   enum class form : std::uint32_t { row, low_floats, high_floats };
 
-  const std::byte* data;
-  float weight;
-  form what;
+  term() = default;
+  WARPWEFT_HOST_DEVICE term(const std::byte* values, float weight, form kind)
+      : data(values), what(kind), weight_bits(platform::bits_of(weight)) {}
+
+  [[nodiscard]] WARPWEFT_HOST_DEVICE float weight() const { return platform::float_of(weight_bits); }
+
+  const std::byte* data = nullptr;
+  form what = form::row;
+  std::uint32_t weight_bits = 0;
 };
 
 /// A sum starts from -0, since adding that changes no number, not even -0.

@@ -59,8 +59,8 @@ class tile_sum {
       const word* words = reinterpret_cast<const word*>(row);  // NOLINT(*-use-auto): `auto` would drop the attributes
       WARPWEFT_UNROLL_VECTORS
       for (std::size_t i = 0; i < pairs; ++i) {
-        add_(low[i], next.weight, platform::float_of(words[i] << 16U));
-        add_(high[i], next.weight, platform::float_of(words[i] & 0xffff0000U));
+        add_(low[i], next.weight(), platform::float_of(words[i] << 16U));
+        add_(high[i], next.weight(), platform::float_of(words[i] & 0xffff0000U));
       }
     }
     word* out = reinterpret_cast<word*>(out_ + (at * sizeof(stored)));  // NOLINT(*-use-auto): the same
@@ -74,17 +74,17 @@ class tile_sum {
     if (!is_half || next.what == term::form::low_floats) {
       const float* values = reinterpret_cast<const float*>(next.data) + at;
       WARPWEFT_INDEPENDENT
-      for (std::size_t i = 0; i < tile; ++i) add_(total[i], next.weight, values[i]);
+      for (std::size_t i = 0; i < tile; ++i) add_(total[i], next.weight(), values[i]);
       return;
     }
     const stored* values = reinterpret_cast<const stored*>(next.data) + at;
     if constexpr (platform::converts_vectors<typename rules::format>) {
       float wide[tile];
       platform::widen_vectors(wide, values, tile);
-      for (std::size_t i = 0; i < tile; ++i) add_(total[i], next.weight, wide[i]);
+      for (std::size_t i = 0; i < tile; ++i) add_(total[i], next.weight(), wide[i]);
     } else {
       WARPWEFT_INDEPENDENT
-      for (std::size_t i = 0; i < tile; ++i) add_(total[i], next.weight, rules::widen(values[i]));
+      for (std::size_t i = 0; i < tile; ++i) add_(total[i], next.weight(), rules::widen(values[i]));
     }
   }
 

@@ -49,39 +49,45 @@ WARPWEFT_DEVICE WARPWEFT_INLINE Algorithm& this_algorithm() {
   return *reinterpret_cast<Algorithm*>(this_tree().algorithm);
 }
 
-/// The first warp completes the last step, and goes on until the block has work.
+// `describe_transfer` and `control` are called from their loops, and not inlined there. Clang would hoist their
+// constants out of the loops, and each would then take a register on top of those of every function that they call.
+
 template <class Algorithm>
-WARPWEFT_DEVICE WARPWEFT_NOINLINE_ON_GPU void control() {
+WARPWEFT_DEVICE WARPWEFT_NOINLINE_ON_GPU void describe_transfer(int index) {
+  tree_transport& transport = this_transport();
+  transport.clear(index);
+  const status described = this_algorithm<Algorithm>().describe(index);
+  transport[index].outcome = described;
+}
+
+/// The first warp completes the last step, and begins the next. Returns whether that leaves the block nothing to do.
+template <class Algorithm>
+WARPWEFT_DEVICE WARPWEFT_NOINLINE_ON_GPU bool control() {
   const warp_group warp = this_warp();
   tree_memory& tree = this_tree();
   tree_transport& transport = this_transport();
-  Algorithm& algorithm = this_algorithm<Algorithm>();
-  do {
-    transport.complete(warp.rank(), warp.size());
-    warp.sync();
-    if (warp.rank() == 0) {
-      tree.stepping = transport.end_step() && algorithm.advance();
-      if (!tree.stepping && transport.outcome() == status::ok) transport.await_all_reads();
-      tree.work = block_work::finish;
-    }
-    warp.sync();
-    if (!tree.stepping) return;
-    WARPWEFT_NO_UNROLL
-    for (int index = warp.rank(); index < transport.count(); index += warp.size()) {
-      transport.clear(index);
-      const status described = algorithm.describe(index);
-      transport[index].outcome = described;
-      if (transport[index].waiting && warp.size() != 1) transport.prepare(index, false);
-    }
-    warp.sync();
-    if (warp.rank() == 0) {
-      const bool moves = transport.await_rest();
-      const bool folds =
-          transport.kind() == step_kind::fold && transport.outcome() == status::ok && tree.task.count != 0;
-      tree.work = folds ? block_work::fold : (moves ? block_work::move : block_work::none);
-    }
-    warp.sync();
-  } while (tree.work == block_work::none);
+  transport.complete(warp.rank(), warp.size());
+  warp.sync();
+  if (warp.rank() == 0) {
+    tree.stepping = transport.end_step() && this_algorithm<Algorithm>().advance();
+    if (!tree.stepping && transport.outcome() == status::ok) transport.await_all_reads();
+    tree.work = block_work::finish;
+  }
+  warp.sync();
+  if (!tree.stepping) return false;
+  WARPWEFT_NO_UNROLL
+  for (int index = warp.rank(); index < transport.count(); index += warp.size()) {
+    describe_transfer<Algorithm>(index);
+    if (transport[index].waiting && warp.size() != 1) transport.prepare(index, false);
+  }
+  warp.sync();
+  if (warp.rank() == 0) {
+    const bool moves = transport.await_rest();
+    const bool folds = transport.kind() == step_kind::fold && transport.outcome() == status::ok && tree.task.count != 0;
+    tree.work = folds ? block_work::fold : (moves ? block_work::move : block_work::none);
+  }
+  warp.sync();
+  return tree.work == block_work::none;
 }
 
 template <class Group>
@@ -135,7 +141,8 @@ WARPWEFT_DEVICE WARPWEFT_NOINLINE_ON_GPU status run_steps([[maybe_unused]] Reduc
   const block_group block = this_block();
   const tree_memory& tree = this_tree();
   for (;;) {
-    if (platform::warp_in_block() == 0) control<Algorithm>();
+    while (platform::warp_in_block() == 0 && control<Algorithm>()) {
+    }
     block.sync();
     if (tree.work == block_work::finish) break;
     if (tree.work == block_work::move) {
