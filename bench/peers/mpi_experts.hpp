@@ -108,6 +108,7 @@ class mpi_experts final : public host_contender {
     MPI_Alltoallv(results_.data(), received_.by_rank.data(), received_.starts.data(), result_type_, returned_.data(),
                   sent_.by_rank.data(), sent_.starts.data(), result_type_, MPI_COMM_WORLD);
     using namespace warpweft::detail::mixture;
+    const bool streams = load_.tokens() * sizeof(result) > warpweft::detail::platform::most_cached_bytes;
     for (std::size_t token = 0; token < load_.tokens(); ++token) {
       std::array<term, moe::top_k> terms{};
       for (std::size_t k = 0; k < moe::top_k; ++k) {
@@ -116,9 +117,10 @@ class mpi_experts final : public host_contender {
                        term::form::row};
       }
       const tile_sum<warpweft::bfloat16> sum(terms.data(), moe::top_k, output<std::byte>() + (token * sizeof(result)),
-                                             false);
+                                             false, streams);
       if (sum(0, moe::hidden) != moe::hidden) throw std::runtime_error("moe needs a processor with AVX2");
     }
+    warpweft::detail::platform::end_streaming();
   }
 
   std::size_t ranks_ = static_cast<std::size_t>(load_.ranks);

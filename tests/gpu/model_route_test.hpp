@@ -15,7 +15,8 @@ TEST_CASE_METHOD(watched, "modelled: routes take memory only for the steps in fl
   mixture::stream_order order(std::make_shared<mixture::route_pool>(open_gpu(0)));
   for (int step = 0; step < 50; ++step) {
     const auto route = order.routes().take(1000);
-    order.enqueue(stream, {.route = {route->data()}}, [&] { model::running.erase(start_kernel(stream) - steps_ahead); });
+    order.enqueue(stream, {.route = {route->data()}},
+                  [&] { model::running.erase(start_kernel(stream) - steps_ahead); });
   }
   CHECK(model::allocations.size() == steps_ahead + 1);
   ww::stream_view(stream).synchronize();

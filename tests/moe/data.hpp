@@ -1,7 +1,10 @@
 // What dispatch and combine deliver, in each layout and form.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <cstring>
+#include <vector>
 
 #include "rig.hpp"
 
@@ -110,6 +113,45 @@ WW_SCENARIO("rows that outgrow a processor's cache arrive whole", "[once]", .ran
               .hidden = 1,
               .layout = moe_layout::packed});
   EXPECT_EQ(mine.layer_flaw(mine.plan(1, routing::full)), "");
+}
+
+/// (all) One expert answers each token with the token itself, so `out` must be twice the tokens, at either alignment.
+template <class R>
+bool large_batch_comes_back(ww::world& world) {
+  constexpr size_t hidden = 4096 + 24;  // no whole number of tiles
+  constexpr size_t count = (ww::detail::platform::most_cached_bytes / (hidden * sizeof(R))) + 1;
+  const ww::moe<R> exchange(world.all(), {.experts = 1,
+                                          .top_k = 1,
+                                          .max_tokens = count,
+                                          .token_bytes = hidden * sizeof(R),
+                                          .hidden = hidden,
+                                          .layout = moe_layout::packed});
+  const auto times = [](size_t factor) {
+    std::vector<R> values(count * hidden);
+    constexpr size_t period = 127;
+    for (size_t at = 0; at < period; ++at) values[at] = static_cast<R>(static_cast<float>((at + 1) * factor));
+    for (size_t done = period; done < values.size(); done *= 2) {
+      std::copy_n(values.data(), std::min(done, values.size() - done), values.data() + done);
+    }
+    return values;
+  };
+  const ww::buffer<R> tokens = suite::upload(times(1));
+  const ww::buffer<std::int32_t> experts(count);
+  const ww::buffer<float> weights = suite::upload(std::vector<float>(count, 2.F));
+  const ww::buffer<R> out(tokens.size() + 1);
+  const std::vector<R> wanted = times(2);
+  const ww::stream stream;
+  ww::dispatch(stream, exchange.view(), {tokens.data(), nullptr, experts.data(), weights.data(), count});
+  return std::ranges::all_of(std::array{out.data(), out.data() + 1}, [&](R* sums) {
+    ww::combine(stream, exchange.view(), reinterpret_cast<const R*>(exchange.received().tokens), sums);
+    world.synchronize(stream);
+    return std::memcmp(suite::download(sums, wanted.size()).data(), wanted.data(), wanted.size() * sizeof(R)) == 0;
+  });
+}
+
+WW_SCENARIO("a batch and its sums that outgrow a processor's cache are whole", "[once]", .ranks = {1}) {
+  EXPECT(large_batch_comes_back<ww::bfloat16>(world));
+  EXPECT(large_batch_comes_back<float>(world));
 }
 
 WW_SCENARIO("the capacity is by default the most that can arrive, and the memory is as foretold", "[data]",

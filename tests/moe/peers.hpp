@@ -101,9 +101,7 @@ WW_SCENARIO("a late rank's combine does not succeed on the results of a rank tha
   suite::meet();
 }
 
-inline bool has_memory(pid_t process) {
-  return !ww::detail::read_file(suite::text("/proc/%d/maps", process)).empty();
-}
+inline bool has_memory(pid_t process) { return !ww::detail::read_file(suite::text("/proc/%d/maps", process)).empty(); }
 
 /// A world's end waits for the other ranks' goodbyes for no longer than the peer time-out.
 inline void short_goodbye(suite::setup& made, int /*rank*/) {
@@ -124,7 +122,9 @@ WW_SCENARIO("ranks that end or exit after a dispatch stay until a late rank has 
   ww::dispatch_receive(mine.stream, mine.view);
   EXPECT_EQ(mine.dispatch_flaw(step), "");
   if (world.rank() == 0) {
-    { const ww::world ended = std::move(world); }
+    {
+      const ww::world ended = std::move(world);
+    }
     suite::drop_out(SIGKILL);
   }
   if (world.rank() == 1) suite::drop_out(0);
@@ -142,11 +142,15 @@ WW_SCENARIO("a receive that comes after its peer's end has timed out is refused,
   world.synchronize(mine.stream);
   if (mine.hosts()[0] != mine.hosts()[1]) suite::skip("the ranks do not map each other");
   if (world.rank() == 0) {
-    { const ww::world ended = std::move(world); }
+    {
+      const ww::world ended = std::move(world);
+    }
     suite::meet();
   } else {
     suite::meet();
-    suite::attempt([&] { (void)world.allocate_signals(1); }).expect(ww::status::timeout, {"waiting for rank 1 to receive"});
+    suite::attempt([&] {
+      (void)world.allocate_signals(1);
+    }).expect(ww::status::timeout, {"waiting for rank 1 to receive"});
     ww::dispatch_receive(mine.stream, mine.view);
     suite::attempt([&] { mine.stream.synchronize(); }).expect(ww::status::timeout, {"the end of the world on rank 0"});
     EXPECT_EQ(suite::download(mine.view.received().counts, 1)[0], 0);
@@ -160,7 +164,9 @@ WW_SCENARIO("ranks that all end with no receive do not wait for each other", "[o
   ww::dispatch_send(mine.stream, mine.view, {});
   world.synchronize(mine.stream);
   const auto began = std::chrono::steady_clock::now();
-  { const ww::world ended = std::move(world); }
+  {
+    const ww::world ended = std::move(world);
+  }
   EXPECT(std::chrono::steady_clock::now() - began < 10 * suite::moment());  // half of the time-out
   suite::meet();
 }

@@ -10,6 +10,7 @@
 #include <warpweft/device/fail.hpp>
 #include <warpweft/device/grid_barrier.hpp>
 #include <warpweft/moe/state.hpp>
+#include <warpweft/platform/vectors.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::mixture {
 
@@ -99,6 +100,12 @@ WARPWEFT_HOST_DEVICE constexpr std::uint32_t lesser(std::uint32_t one, std::uint
 }
 WARPWEFT_HOST_DEVICE constexpr std::uint32_t greater(std::uint32_t one, std::uint32_t other) {
   return one < other ? other : one;
+}
+
+/// Whether a lone CPU lane should write so many rows from `first` with `stream_bytes`, as they would not fit its cache.
+WARPWEFT_DEVICE WARPWEFT_INLINE bool outgrows_cache(const void* first, std::size_t rows, std::uint32_t bytes) {
+  return platform::lanes_are_threads && this_warp().size() == 1 && rows * bytes > platform::most_cached_bytes &&
+         (reinterpret_cast<std::uintptr_t>(first) | bytes) % sizeof(platform::chunk) == 0;
 }
 
 WARPWEFT_DEVICE WARPWEFT_INLINE bool in_first_block() { return block_index() == 0; }

@@ -61,6 +61,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE void sum_tokens(const call& now, std::uint32_t s
   const std::uint32_t tokens = now.route().tokens()[slot];
   const std::uint32_t spare = greater(static_cast<std::uint32_t>(warp_count()) / greater(tokens, 1), 1);
   const std::uint32_t part = divide_up(divide_up(sizes.hidden, least_part), spare) * least_part;
+  const bool streams = slot == 0 && outgrows_cache(now.asked.out, tokens, sizes.row_bytes);
   [[maybe_unused]] const platform::ieee::default_mode mode;
   for_each(warps_of_grid(), tokens * divide_up(sizes.hidden, part), [&](std::uint32_t item) WARPWEFT_INLINE_LAMBDA {
     const std::uint32_t parts = divide_up(sizes.hidden, platform::opaque(part));  // again, which saves registers
@@ -70,9 +71,10 @@ WARPWEFT_DEVICE WARPWEFT_INLINE void sum_tokens(const call& now, std::uint32_t s
     if (slot != 0 && count == 0) return;
     std::byte* out = slot == 0 ? static_cast<std::byte*>(now.asked.out) + (std::size_t{token} * sizes.row_bytes)
                                : moe.window.data() + moe.sum_at(slot, token);
-    const row_sum<R> work(moe.terms + (index * sizes.top_k), count, out, slot != 0 && count > 1);
+    const row_sum<R> work(moe.terms + (index * sizes.top_k), count, out, slot != 0 && count > 1, streams);
     work(item % parts * part, lesser((item % parts + 1) * part, sizes.hidden), sizes.hidden);
   });
+  if (streams) platform::end_streaming();
 }
 
 /// The first block puts a slot's sums to their source.

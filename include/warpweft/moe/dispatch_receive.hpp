@@ -106,8 +106,8 @@ WARPWEFT_DEVICE WARPWEFT_INLINE void load_tokens(const call& now, std::uint32_t 
   });
   this_warp().sync();
 
-  const bool streams =
-      outgrows_cache(route_parts(moe, moe.latest).header().arrivals / sizes.weights_per_row(), sizes.token_bytes);
+  const bool streams = outgrows_cache(
+      moe.received.tokens, route_parts(moe, moe.latest).header().arrivals / sizes.weights_per_row(), sizes.token_bytes);
   for_each({begin, 1}, end, [&](std::uint32_t item) WARPWEFT_INLINE_LAMBDA {
     const row_list rows{moe.targets + (std::size_t{item} * sizes.top_k), sizes.top_k};
     if (rows.is_empty()) return;

@@ -148,16 +148,21 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool number_choices(call& now, std::uint32_t tok
 
 WARPWEFT_DEVICE WARPWEFT_INLINE void pack_tokens(const call& now, std::uint32_t tokens) {
   const shape& sizes = now.moe.sizes;
+  const bool streams = outgrows_cache(now.outbox(0) + sizes.records_at, tokens, sizes.token_bytes);
   for_each(warps_of_grid(), tokens, [&](std::size_t token) WARPWEFT_INLINE_LAMBDA {
     std::byte* record = now.outbox(0) + sizes.records_at + (token * sizes.record_bytes);
-    copy_bytes<most_loads>(this_warp(), record,
-                           static_cast<const std::byte*>(now.asked.batch.tokens) + (token * sizes.token_bytes),
-                           sizes.token_bytes);
+    const std::byte* from = static_cast<const std::byte*>(now.asked.batch.tokens) + (token * sizes.token_bytes);
+    if (streams) {
+      platform::stream_bytes(record, from, sizes.token_bytes);
+    } else {
+      copy_bytes<most_loads>(this_warp(), record, from, sizes.token_bytes);
+    }
     if (sizes.scale_bytes == 0) return;
     copy_bytes<1>(this_warp(), record + sizes.scales_at,
                   static_cast<const std::byte*>(now.asked.batch.scales) + (token * sizes.scale_bytes),
                   sizes.scale_bytes);
   });
+  if (streams) platform::end_streaming();
 }
 
 /// Each other host gets all the counts and choices, and the tokens that it wants, at the same offsets as here.

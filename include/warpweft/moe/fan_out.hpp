@@ -6,7 +6,6 @@
 
 #include <warpweft/device/copy.hpp>
 #include <warpweft/moe/call.hpp>
-#include <warpweft/platform/vectors.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::mixture {
 
@@ -28,12 +27,6 @@ struct row_list {
     });
   }
 };
-
-/// Whether a lone CPU lane should write so many rows past its cache, which they would not fit.
-WARPWEFT_DEVICE WARPWEFT_INLINE bool outgrows_cache(std::size_t rows, std::uint32_t bytes) {
-  return platform::lanes_are_threads && this_warp().size() == 1 && bytes % sizeof(platform::chunk) == 0 &&
-         rows * bytes > 16U << 20U;
-}
 
 /// `matrix` has rows of `bytes`. It and `from` are aligned to 16 bytes.
 template <std::uint32_t Loads>

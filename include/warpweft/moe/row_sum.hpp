@@ -17,15 +17,16 @@ class row_sum {
   using chunk = platform::chunk;
 
  public:
-  /// `out` gets floats if `wide`, and otherwise `R`. With no terms it gets zeros.
-  WARPWEFT_DEVICE row_sum(const term* terms, std::uint32_t count, std::byte* out, bool wide)
-      : terms_(terms), count_(count), out_(out), wide_(is_half && wide) {}
+  /// `out` gets floats if `wide`, and otherwise `R`. With no terms it gets zeros. If it `streams`, `out` is aligned
+  /// and not wide, and the caller ends with `end_streaming`.
+  WARPWEFT_DEVICE row_sum(const term* terms, std::uint32_t count, std::byte* out, bool wide, bool streams)
+      : terms_(terms), count_(count), out_(out), wide_(is_half && wide), streams_(streams) {}
 
   /// Does the elements from `begin`, a multiple of 8, to `end`, of rows that have `hidden`.
   WARPWEFT_DEVICE WARPWEFT_INLINE void operator()(std::uint32_t begin, std::uint32_t end, std::uint32_t hidden) const {
     const share lanes = lanes_of_warp();
     if constexpr (platform::lanes_are_threads) {
-      if (lanes.stride == 1 && count_ != 0) begin = tile_sum<R>(terms_, count_, out_, wide_)(begin, end);
+      if (lanes.stride == 1 && count_ != 0) begin = tile_sum<R>(terms_, count_, out_, wide_, streams_)(begin, end);
     }
     if (count_ != 0 && hidden % per_chunk == 0 && reinterpret_cast<std::uintptr_t>(out_) % sizeof(chunk) == 0) {
       run_chunks({(begin / per_chunk) + lanes.first, lanes.stride}, end / per_chunk);
@@ -157,6 +158,7 @@ class row_sum {
   std::uint32_t count_;
   std::byte* out_;
   bool wide_;
+  bool streams_;
   product_adder add_;
 };
 

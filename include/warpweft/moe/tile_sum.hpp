@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
+#include <utility>
 
 #include <warpweft/collectives/reduce/arithmetic.hpp>
 #include <warpweft/moe/term.hpp>
@@ -19,8 +20,8 @@ class tile_sum {
 
  public:
   /// As for `row_sum`, with at least one term.
-  WARPWEFT_DEVICE tile_sum(const term* terms, std::uint32_t count, std::byte* out, bool wide)
-      : terms_(terms), count_(count), out_(out), wide_(wide) {}
+  WARPWEFT_DEVICE tile_sum(const term* terms, std::uint32_t count, std::byte* out, bool wide, bool streams)
+      : terms_(terms), count_(count), out_(out), wide_(wide), streams_(streams) {}
 
   /// Does whole tiles from element `begin`, and returns where they end.
   [[nodiscard]] WARPWEFT_DEVICE std::uint32_t operator()(std::uint32_t begin, std::uint32_t end) const {
@@ -31,8 +32,12 @@ class tile_sum {
       for (std::uint32_t index = 0; index < count_; ++index)
         in_pairs = in_pairs && terms_[index].what == term::form::row;
       std::uint32_t at = begin;
-      for (; in_pairs && end - at >= 2 * pairs; at += 2 * pairs) own.sum_pairs(at);
-      for (; end - at >= tile; at += tile) own.sum_tile(at);
+      for (; in_pairs && end - at >= 2 * pairs; at += 2 * pairs) {
+        own.write<2 * pairs * sizeof(stored)>(at, [&](std::byte* to) { own.sum_pairs(at, to); });
+      }
+      for (; end - at >= tile; at += tile) {
+        own.write<tile * sizeof(stored)>(at, [&](std::byte* to) { own.sum_tile(at, to); });
+      }
       return at;
     });
   }
@@ -40,30 +45,49 @@ class tile_sum {
  private:
   static constexpr bool is_half = sizeof(stored) != sizeof(float);
   static constexpr std::uint32_t tile = 128;
-  static constexpr std::uint32_t pairs = 32;  // so few that their sums stay in registers
+  static constexpr std::uint32_t pairs = 32;
 
-  /// Two `bfloat16` values in a word become floats by a shift and by a mask, with no shuffle.
-  WARPWEFT_DEVICE WARPWEFT_INLINE void sum_pairs(std::size_t at) const {
+  /// Has `fill` write the sums from element `at`, which take so many bytes unless they are wide.
+  template <std::size_t Bytes, class Fill>
+  WARPWEFT_DEVICE WARPWEFT_INLINE void write(std::size_t at, const Fill& fill) const {
+    alignas(32) std::byte sums[Bytes];
+    std::byte* to = out_ + (at * (wide_ ? sizeof(float) : sizeof(stored)));
+    fill(streams_ ? sums : to);
+    if (streams_) platform::stream_vectors(to, sums, Bytes);
+  }
+
+  using word [[gnu::may_alias, gnu::aligned(2)]] = std::uint32_t;
+
+  /// Adds so many terms from `next` in one pass over the sums, which g++ keeps in memory. Two `bfloat16` values in a
+  /// word become floats by a shift and by a mask, with no shuffle.
+  template <std::size_t... Index>
+  WARPWEFT_DEVICE WARPWEFT_INLINE void add_pairs(float (&low)[pairs], float (&high)[pairs], const term* next,
+                                                 std::size_t at, std::index_sequence<Index...> /*terms*/) const {
+    constexpr std::size_t ahead = 256;  // bytes; with eight rows at once, more is slower
+    const std::byte* const rows[] = {(next[Index].data + (at * sizeof(stored)))...};
+    const float weights[] = {next[Index].weight()...};
+    ((__builtin_prefetch(rows[Index] + ahead), __builtin_prefetch(rows[Index] + ahead + 64)), ...);
+    WARPWEFT_UNROLL_VECTORS
+    for (std::size_t i = 0; i < pairs; ++i) {
+      const std::uint32_t words[] = {reinterpret_cast<const word*>(rows[Index])[i]...};
+      (add_(low[i], weights[Index], platform::float_of(words[Index] << 16U)), ...);
+      (add_(high[i], weights[Index], platform::float_of(words[Index] & 0xffff0000U)), ...);
+    }
+  }
+
+  WARPWEFT_DEVICE WARPWEFT_INLINE void sum_pairs(std::size_t at, std::byte* to) const {
     using format = platform::brain_half;
-    using word [[gnu::may_alias, gnu::aligned(2)]] = std::uint32_t;
-    constexpr std::size_t ahead = 1024;  // bytes
+    constexpr std::uint32_t together = 4;
     float low[pairs];
     float high[pairs];
     WARPWEFT_UNROLL_VECTORS
     for (std::size_t i = 0; i < pairs; ++i) low[i] = high[i] = no_sum();
-    for (std::uint32_t index = 0; index < count_; ++index) {
-      const term next = terms_[index];
-      const std::byte* row = next.data + (at * sizeof(stored));
-      __builtin_prefetch(row + ahead);
-      __builtin_prefetch(row + ahead + 64);
-      const word* words = reinterpret_cast<const word*>(row);  // NOLINT(*-use-auto): `auto` would drop the attributes
-      WARPWEFT_UNROLL_VECTORS
-      for (std::size_t i = 0; i < pairs; ++i) {
-        add_(low[i], next.weight(), platform::float_of(words[i] << 16U));
-        add_(high[i], next.weight(), platform::float_of(words[i] & 0xffff0000U));
-      }
+    std::uint32_t index = 0;
+    for (; count_ - index >= together; index += together) {
+      add_pairs(low, high, terms_ + index, at, std::make_index_sequence<together>{});
     }
-    word* out = reinterpret_cast<word*>(out_ + (at * sizeof(stored)));  // NOLINT(*-use-auto): the same
+    for (; index < count_; ++index) add_pairs(low, high, terms_ + index, at, std::index_sequence<0>{});
+    word* out = reinterpret_cast<word*>(to);  // NOLINT(*-use-auto): `auto` would drop the attributes
     WARPWEFT_UNROLL_VECTORS
     for (std::size_t i = 0; i < pairs; ++i)
       out[i] = format::narrow(low[i]) | std::uint32_t{format::narrow(high[i])} << 16U;
@@ -88,13 +112,13 @@ class tile_sum {
     }
   }
 
-  WARPWEFT_DEVICE WARPWEFT_INLINE void sum_tile(std::size_t at) const {
+  WARPWEFT_DEVICE WARPWEFT_INLINE void sum_tile(std::size_t at, std::byte* to) const {
     float total[tile];
     for (float& each : total) each = no_sum();
     for (std::uint32_t index = 0; index < count_; ++index) add_tile(total, terms_[index], at);
-    stored* out = reinterpret_cast<stored*>(out_) + at;
+    auto* out = reinterpret_cast<stored*>(to);
     if (wide_) {
-      __builtin_memcpy(out_ + (at * sizeof(float)), total, sizeof total);
+      __builtin_memcpy(to, total, sizeof total);
     } else if constexpr (platform::converts_vectors<typename rules::format>) {
       for (float& each : total) each = rules::finish_float(each, 1);
       platform::narrow_vectors(out, total, tile);
@@ -108,6 +132,7 @@ class tile_sum {
   std::uint32_t count_;
   std::byte* out_;
   bool wide_;
+  bool streams_;
   product_adder add_;
 };
 

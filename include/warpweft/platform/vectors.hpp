@@ -20,6 +20,9 @@
 
 namespace warpweft::inline WARPWEFT_ABI::detail::platform {
 
+/// More output than this is better written with `stream_bytes`.
+inline constexpr std::size_t most_cached_bytes = std::size_t{16} << 20U;
+
 #if defined(WARPWEFT_CPU) && defined(__x86_64__) && !defined(__NVCC__)
 /// Every processor with AVX2 has F16C too.
 inline bool has_wide_vectors() { return __builtin_cpu_supports("avx2"); }
@@ -58,8 +61,8 @@ using eight_floats = float __attribute__((vector_size(32)));
   }
 }
 
-/// Copies to memory that will have left the cache before it is read, without first loading its lines. The addresses
-/// and `bytes` are multiples of 16. No release covers the stores until `end_streaming`.
+/// Copies to memory that will have left the cache before it is read, without first loading its lines. `to` and
+/// `bytes` are multiples of 16. No release covers the stores until `end_streaming`.
 inline void stream_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {
   for (std::size_t at = 0; at < bytes; at += sizeof(eight_halves)) {
     eight_halves part;
@@ -68,10 +71,23 @@ inline void stream_bytes(std::byte* to, const std::byte* from, std::size_t bytes
   }
 }
 
+/// The same among wide vectors, where the older encoding would stall some processors.
+[[gnu::target("avx2,f16c")]] inline void stream_vectors(std::byte* to, const std::byte* from, std::size_t bytes) {
+#pragma GCC unroll 8
+  for (std::size_t at = 0; at < bytes; at += sizeof(eight_halves)) {
+    eight_halves part;
+    __builtin_memcpy(&part, from + at, sizeof part);
+    asm volatile("vmovntdq {%1, %0|%0, %1}" : "=m"(*reinterpret_cast<eight_halves*>(to + at)) : "x"(part));
+  }
+}
+
 inline void end_streaming() { asm volatile("sfence" : : : "memory"); }
 #else
 WARPWEFT_DEVICE inline void stream_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {
   __builtin_memcpy(to, from, bytes);
+}
+WARPWEFT_DEVICE inline void stream_vectors(std::byte* to, const std::byte* from, std::size_t bytes) {
+  stream_bytes(to, from, bytes);
 }
 WARPWEFT_DEVICE inline void end_streaming() {}
 

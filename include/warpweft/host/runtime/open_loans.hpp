@@ -56,9 +56,7 @@ class open_loans : public std::enable_shared_from_this<open_loans> {
   }
 
  private:
-  static bool is_running(const job& control, int peer) {
-    return !control.has_left(peer) && !control.has_died(peer);
-  }
+  static bool is_running(const job& control, int peer) { return !control.has_left(peer) && !control.has_died(peer); }
 
   void give_up(job& control, int peer) const {
     control.fail(status::timeout,
@@ -70,7 +68,8 @@ class open_loans : public std::enable_shared_from_this<open_loans> {
   /// A world that is open at exit ends after the GPU's runtime has. This handler is younger than the runtime's, and so
   /// runs before it. As in `close_all`, a new thread does the work, and is abandoned if it gets stuck.
   [[gnu::cold]] static void settle_at_exit(int code, void* watched) noexcept try {
-    const auto self = std::unique_ptr<std::weak_ptr<open_loans>>(static_cast<std::weak_ptr<open_loans>*>(watched))->lock();
+    const auto self =
+        std::unique_ptr<std::weak_ptr<open_loans>>(static_cast<std::weak_ptr<open_loans>*>(watched))->lock();
     if (!self || code % 256 != 0 || !self->process_.is_current()) return;
     const std::shared_ptr<job> control = self->control_.lock();
     if (!control) return;
