@@ -7,7 +7,8 @@ set(guarded WW_TEST_RANKS=processes WARPWEFT_CPU_MEMORY=guarded WW_TEST_SCALE=5)
 set(modelled "FI_PROVIDER_PATH=${PROJECT_BINARY_DIR}/providers")
 set(uet ${modelled} WARPWEFT_PROVIDER=uet WARPWEFT_INTERFACE=uet0 WARPWEFT_FABRIC_JOB_ID=7)
 
-warpweft_add_configuration(moe_test direct FILTER "${shared},[failure],[once]")
+warpweft_add_configuration(moe_test direct FILTER "${shared},[failure],[once]~[long]")
+warpweft_add_configuration(moe_test "late ranks and large batches" FILTER "[long]" LABELS no-sanitizer)
 warpweft_add_configuration(moe_test TCP FILTER "${shared},[failure]" LABELS no-sanitizer
   ENVIRONMENT ${network} WW_TEST_MAX_RANKS=4)
 warpweft_add_configuration(moe_test "mixed lanes and routes" FILTER "${shared}" CPU_ONLY

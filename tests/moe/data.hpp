@@ -149,7 +149,7 @@ bool large_batch_comes_back(ww::world& world) {
   });
 }
 
-WW_SCENARIO("a batch and its sums that outgrow a processor's cache are whole", "[once]", .ranks = {1}) {
+WW_SCENARIO("a batch and its sums that outgrow a processor's cache are whole", "[once][long]", .ranks = {1}) {
   EXPECT(large_batch_comes_back<ww::bfloat16>(world));
   EXPECT(large_batch_comes_back<float>(world));
 }

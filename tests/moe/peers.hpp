@@ -109,8 +109,8 @@ inline void short_goodbye(suite::setup& made, int /*rank*/) {
   made.options.peer_timeout = suite::moment();
 }
 
-WW_SCENARIO("ranks that end or exit after a dispatch stay until a late rank has received it, and no longer", "[once]",
-            .ranks = {3}, .own_processes = true, .adjust = short_goodbye) {
+WW_SCENARIO("ranks that end or exit after a dispatch stay until a late rank has received it, and no longer",
+            "[once][long]", .ranks = {3}, .own_processes = true, .adjust = short_goodbye) {
   const std::vector<pid_t> processes = suite::gather(::getpid());
   rig<> mine(world, world.all(), odd_sizes(moe_layout::packed));
   const model step = mine.plan(1, routing::full);

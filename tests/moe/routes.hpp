@@ -85,7 +85,8 @@ WW_SCENARIO("a new route is empty, though its memory holds a destroyed one's rou
 }
 
 WW_SCENARIO("a loop that makes routes reuses their memory while other work runs", "[once]", .ranks = {1}) {
-  rig<> mine(world, world.all(), odd_sizes(moe_layout::packed));
+  const ww::team team = team_on_hosts(world, {0});  // which has no spare memory
+  rig<> mine(world, team, odd_sizes(moe_layout::packed));
   const model step = mine.plan(1, routing::full);
   const ww::moe_batch tokens = mine.load(step);
   const ww::bfloat16* results = mine.answer(step, true);
@@ -112,8 +113,9 @@ WW_SCENARIO("a loop that makes routes reuses their memory while other work runs"
 WW_SCENARIO("a destroyed route keeps its memory for a receive or a replay that is still queued", "[once]",
             .ranks = {1}) {
   for (const bool in_graph : {false, true}) {
-    rig<> mine(world, world.all(), odd_sizes(moe_layout::packed));
-    const rig<> other(world, world.all(), odd_sizes(moe_layout::packed));
+    const ww::team team = team_on_hosts(world, {0});  // which has no spare memory
+    rig<> mine(world, team, odd_sizes(moe_layout::packed));
+    const rig<> other(world, team, odd_sizes(moe_layout::packed));
     const model step = mine.plan(1, routing::full);
     const ww::moe_batch tokens = mine.load(step);
     const ww::bfloat16* results = mine.answer(step, true);

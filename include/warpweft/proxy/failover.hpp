@@ -213,7 +213,8 @@ class failover {
     const rail_choice::rail& lost = chosen.rails[rail];
     if (lost.health != rail_health::missing) return text("rank %d cannot reach rank %d through it", lost.from, lost.to);
     const std::string& why = rails_.engines()[rail]->rail().endpoint().reopen_refusal();
-    return text("rank %d cannot open it", lost.from) + (lost.from != control_.rank || why.empty() ? "" : " (" + why + ")");
+    return text("rank %d cannot open it", lost.from) +
+           (lost.from != control_.rank || why.empty() ? "" : " (" + why + ")");
   }
 
   void record(const std::string& what) {

@@ -207,7 +207,8 @@ class transfers {
     if (puts && remote.copied() && !past_fence(work.to)) return false;
     const auto path = local.how.copied() ? wire::return_path::in_copied_reply : wire::return_path::in_reply;
     // Whole cache lines, so that the copier pads no piece and can join them.
-    const std::uint64_t most = std::min<std::uint64_t>(context_->longest_copy(), longest_copied_piece) / buffer_arena::line * buffer_arena::line;
+    const std::uint64_t most = std::min<std::uint64_t>(context_->longest_copy(), longest_copied_piece) /
+                               buffer_arena::line * buffer_arena::line;
     while (done_ < work.item.bytes()) {
       const std::uint64_t piece = std::min(work.item.bytes() - done_, most);
       std::byte* data = local.data + work.item.local_offset() + done_;

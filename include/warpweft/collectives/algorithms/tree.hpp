@@ -79,8 +79,8 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status run_uneven(const team_view& team, const t
   const bool works = scope.enter();
   if (works) scope.report(scope.open());
   const auto accept = [&](status state) WARPWEFT_INLINE_LAMBDA {
-    scope.report(state == status::ok ||
-                 (state == status::overflow && tree_call.rule != overflow_rule::fails_world && team.world().known_status() == status::ok));
+    scope.report(state == status::ok || (state == status::overflow && tree_call.rule != overflow_rule::fails_world &&
+                                         team.world().known_status() == status::ok));
   };
   if (!scope.failed() && scope.lanes().block == 0) accept(perform(team, block_slice{}, tree_call));
   scope.sync_blocks();

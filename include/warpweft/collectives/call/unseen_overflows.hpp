@@ -25,7 +25,8 @@ class unseen_overflows {
   WARPWEFT_DEVICE void record(overflow_rule rule, const std::size_t* counts, std::uint64_t needed,
                               std::uint64_t capacity) {
     if (recorded_ != 0) forget(rule, counts);
-    if (rule >= overflow_rule::first_unseen && needed > capacity) latest_[recorded_++ % most] = {counts, needed, capacity};
+    if (rule >= overflow_rule::first_unseen && needed > capacity)
+      latest_[recorded_++ % most] = {counts, needed, capacity};
   }
 
   /// SIZE_MAX unless those counts have overflowed.

@@ -16,8 +16,8 @@
 namespace warpweft::inline WARPWEFT_ABI::detail {
 
 struct group_windows {
-  std::vector<int> members;  // empty for the whole world
-  std::uint64_t made = 0;    // one more than the latest serial
+  std::vector<int> members;     // empty for the whole world
+  std::uint64_t made = 0;       // one more than the latest serial
   std::uint64_t kept_hash = 0;  // a hash of those that this rank has not finished with
   std::size_t unfreed = 0;      // how many of the others still exist
   bool in_call = false;
