@@ -33,7 +33,7 @@ class tile_sum {
         in_pairs = in_pairs && terms_[index].what == term::form::row;
       std::uint32_t at = begin;
       for (; in_pairs && end - at >= 2 * pairs; at += 2 * pairs) {
-        own.write<2 * pairs * sizeof(stored)>(at, [&](std::byte* to) { own.sum_pairs(at, to); });
+        own.write<pairs * sizeof(word)>(at, [&](std::byte* to) { own.sum_pairs(at, to); });
       }
       for (; end - at >= tile; at += tile) {
         own.write<tile * sizeof(stored)>(at, [&](std::byte* to) { own.sum_tile(at, to); });
