@@ -10,6 +10,7 @@
 #include <warpweft/device/fail.hpp>
 #include <warpweft/device/grid_barrier.hpp>
 #include <warpweft/moe/state.hpp>
+#include <warpweft/platform/vectors.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::mixture {
 
@@ -54,6 +55,9 @@ struct call {
     return moe.sources[rank].outboxes + (parity * moe.sizes.outbox_bytes);
   }
 
+  /// Names this call among those of every `moe`. It is greater than `moe.watch.team`.
+  [[nodiscard]] WARPWEFT_DEVICE std::uint64_t serial() const { return moe.watch.team + made.calls + 1; }
+
   /// Fails the world, unless it has failed, and returns false. Any lane may call it.
   WARPWEFT_DEVICE WARPWEFT_INLINE bool refuse(status code, const char* format, std::int64_t first = 0,
                                               std::int64_t second = 0, std::int64_t third = 0) {
@@ -96,6 +100,12 @@ WARPWEFT_HOST_DEVICE constexpr std::uint32_t lesser(std::uint32_t one, std::uint
 }
 WARPWEFT_HOST_DEVICE constexpr std::uint32_t greater(std::uint32_t one, std::uint32_t other) {
   return one < other ? other : one;
+}
+
+/// Whether a lone CPU lane should write so many rows from `first` with `stream_bytes`, as they would not fit its cache.
+WARPWEFT_DEVICE WARPWEFT_INLINE bool outgrows_cache(const void* first, std::size_t rows, std::uint32_t bytes) {
+  return platform::lanes_are_threads && this_warp().size() == 1 && rows * bytes > platform::most_cached_bytes &&
+         (reinterpret_cast<std::uintptr_t>(first) | bytes) % sizeof(platform::chunk) == 0;
 }
 
 WARPWEFT_DEVICE WARPWEFT_INLINE bool in_first_block() { return block_index() == 0; }

@@ -20,6 +20,17 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool claim(const handle& moe) {
   return count < static_cast<std::uint64_t>(block_count()) && others == count * claim_unit();
 }
 
+/// Gives up a block's claim. The last block of a dispatch also says that the outboxes have been read. That needs no
+/// fence, since every lane has stored what it loaded before its block's barrier.
+WARPWEFT_DEVICE WARPWEFT_INLINE void let_go(const call& now) {
+  std::uint64_t* claims = &now.moe.state->claims;
+  if (now.asked.what != operation::dispatch || !now.asked.receives()) {
+    platform::add<scope::device>(claims, 0 - claim_unit());
+  } else if (platform::fetch_add<scope::device>(claims, 0 - claim_unit()) == claim_unit()) {
+    platform::store<scope::system>(&now.moe.use()->read, now.serial());
+  }
+}
+
 WARPWEFT_DEVICE WARPWEFT_INLINE bool check_sequence(call& now) {
   const operation pending = now.made.pending.what;
   if (pending == (now.asked.sends() ? operation::none : now.asked.what)) return true;
@@ -34,7 +45,8 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool check_sequence(call& now) {
 /// A route's memory stays with its team, so even a stale view can be read.
 WARPWEFT_DEVICE WARPWEFT_INLINE bool check_generation(call& now) {
   const route_ref& given = now.asked.route;
-  return given.data == nullptr || route_parts(now.moe, given).header().generation == given.generation ||
+  return given.data == nullptr ||
+         static_cast<std::int32_t>(route_parts(now.moe, given).header().generation - given.generation) <= 0 ||
          now.refuse(status::invalid_argument, "the route's view is stale: its moe_route has been destroyed");
 }
 
@@ -58,7 +70,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool open_route(call& now) {
   if (asked.what == operation::dispatch && !asked.follows_route) return true;
   const route_parts route = now.route();
   now.made.serial = route.header().serial;
-  if (now.made.serial == 0) {
+  if (now.made.serial == 0 || (asked.follows_route && route.header().generation != asked.route.generation)) {
     return now.refuse(status::invalid_argument, asked.follows_route
                                                     ? "no dispatch has filled the route"
                                                     : "out of sequence: this moe has had no dispatch to answer");
@@ -185,7 +197,7 @@ WARPWEFT_DEVICE WARPWEFT_INLINE status run_call(const handle& moe, const request
   ok = sync_block(ok && work(now));
   if (leads) {
     if (ok && in_first_block()) close(now);
-    if (ok) platform::add<scope::device>(&now.moe.state->claims, 0 - claim_unit());
+    if (ok) let_go(now);
     report(now, ok);
   }
   if constexpr (InKernel) {

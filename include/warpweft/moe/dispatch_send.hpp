@@ -124,7 +124,10 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool number_choices(call& now, std::uint32_t tok
   if (!(alone ? sync_block(ok) : sync_grid(now, ok))) return false;
 
   auto* counts = reinterpret_cast<std::uint32_t*>(now.outbox(0) + sizeof(outbox_header));
-  if (lanes.first == 0) reinterpret_cast<outbox_header*>(now.outbox(0))->tokens = tokens;
+  if (lanes.first == 0) {
+    reinterpret_cast<outbox_header*>(now.outbox(0))->tokens = tokens;
+    platform::store<scope::system>(&moe.use()->filled, now.serial());
+  }
   for_each(lanes, sizes.buckets, [&](std::uint32_t bucket) WARPWEFT_INLINE_LAMBDA {
     counts[bucket] =
         scan_column(moe.before + bucket, moe.chosen + bucket, divide_up(tokens, tokens_per_word), sizes.buckets,
@@ -145,16 +148,21 @@ WARPWEFT_DEVICE WARPWEFT_INLINE bool number_choices(call& now, std::uint32_t tok
 
 WARPWEFT_DEVICE WARPWEFT_INLINE void pack_tokens(const call& now, std::uint32_t tokens) {
   const shape& sizes = now.moe.sizes;
+  const bool streams = outgrows_cache(now.outbox(0) + sizes.records_at, tokens, sizes.token_bytes);
   for_each(warps_of_grid(), tokens, [&](std::size_t token) WARPWEFT_INLINE_LAMBDA {
     std::byte* record = now.outbox(0) + sizes.records_at + (token * sizes.record_bytes);
-    copy_bytes<most_loads>(this_warp(), record,
-                           static_cast<const std::byte*>(now.asked.batch.tokens) + (token * sizes.token_bytes),
-                           sizes.token_bytes);
+    const std::byte* from = static_cast<const std::byte*>(now.asked.batch.tokens) + (token * sizes.token_bytes);
+    if (streams) {
+      platform::stream_bytes(record, from, sizes.token_bytes);
+    } else {
+      copy_bytes<most_loads>(this_warp(), record, from, sizes.token_bytes);
+    }
     if (sizes.scale_bytes == 0) return;
     copy_bytes<1>(this_warp(), record + sizes.scales_at,
                   static_cast<const std::byte*>(now.asked.batch.scales) + (token * sizes.scale_bytes),
                   sizes.scale_bytes);
   });
+  if (streams) platform::end_streaming();
 }
 
 /// Each other host gets all the counts and choices, and the tokens that it wants, at the same offsets as here.

@@ -12,16 +12,17 @@
 #include <vector>
 
 #include <warpweft/host/team.hpp>
+#include <warpweft/moe/outbox_loan.hpp>
 #include <warpweft/moe/plan.hpp>
-#include <warpweft/moe/route_pool.hpp>
+#include <warpweft/moe/stream_order.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::mixture {
 
 /// What views point to. It lasts as long as the window, whose peer table is what reveals a stale view.
 struct own_memory {
   private_memory tables;
-  platform::launch_order order;
-  std::shared_ptr<route_pool> routes;
+  std::unique_ptr<stream_order> order;
+  std::shared_ptr<const outbox_loan> outboxes;
 };
 
 struct moe_parts {
@@ -29,7 +30,6 @@ struct moe_parts {
   window<std::byte> outboxes;
   window<std::byte> results;
   signal_array counters;
-  route_pool* routes = nullptr;
   handle view{};
 };
 
@@ -153,20 +153,21 @@ class builder {
       return nullptr;
     }
 
+    moe.world = access::handle(core_.view().channel(chosen_.channel));
+    moe.watch = {gather(random_word())[0] >> 2U | std::uint64_t{1} << 62U, team_.handle.watch.threshold};
     const auto memory = std::make_shared<own_memory>();
     together([&] {
       memory->tables = private_memory(core_.device(), lay_out(moe, nullptr));
       lay_out(moe, memory->tables.device_data());
       fill_tables(moe, who);
-      if (!team_.routes) team_.routes = std::make_shared<route_pool>();
-      memory->routes = team_.routes;
+      memory->outboxes = std::make_shared<outbox_loan>(core_.device(), moe, near_peers_of(moe, who));
+      core_.lend(memory->outboxes);
+      if (!team_.routes) team_.routes = std::make_shared<route_pool>(core_.device());
+      memory->order = std::make_unique<stream_order>(team_.routes);
     });
     owner_access::inside(made->outboxes).record()->keep_alive = memory;
-    moe.world = access::handle(core_.view().channel(chosen_.channel));
     moe.latest.signature = route_signature(moe.sizes);
-    moe.watch = {gather(random_word())[0] >> 2U | std::uint64_t{1} << 62U, team_.handle.watch.threshold};
-    made->routes = memory->routes.get();
-    moe.order = &memory->order;
+    moe.order = memory->order.get();
     moe.blocks = chosen_.blocks != 0 ? chosen_.blocks : team_.handle.blocks;
     moe.sharers = team_.handle.ranks_on_device * chosen_.concurrent_calls;
     return made;
@@ -174,6 +175,14 @@ class builder {
 
   [[nodiscard]] int world_rank_at(const team_map& who, std::uint32_t place) const {
     return all_.world_rank(static_cast<std::size_t>(who.ranks[place]));
+  }
+
+  [[nodiscard]] std::vector<int> near_peers_of(const handle& moe, const team_map& who) const {
+    std::vector<int> peers;
+    for (std::uint32_t place = moe.near.first; place < moe.near.first + moe.near.size; ++place) {
+      if (place != moe.place) peers.push_back(world_rank_at(who, place));
+    }
+    return peers;
   }
 
   template <class T>
