@@ -135,6 +135,30 @@ WW_SCENARIO("ranks that end or exit after a dispatch stay until a late rank has 
   world.check();
 }
 
+WW_SCENARIO("the end of a world waits for a dispatch that has yet to start", "[once][long]", .ranks = {2},
+            .adjust = short_goodbye) {
+  rig<> mine(world, world.all(), odd_sizes(moe_layout::packed));
+  const ww::signal_array gate = world.allocate_signals(1);
+  const model step = mine.plan(1, routing::full);
+  const ww::moe_batch tokens = mine.load(step);
+  if (world.rank() == 0) {
+    ww::wait_until(mine.stream, world.view(), gate[0], 1);
+  } else {
+    std::this_thread::sleep_for(suite::moment() * 3 / 2);
+    ww::signal_add(mine.stream, world.view(), 0, gate[0]);
+  }
+  ww::dispatch(mine.stream, mine.view, tokens);
+  if (world.rank() == 0) {
+    {
+      const ww::world ended = std::move(world);
+    }
+    EXPECT(suite::download(mine.view.received().counts, 1)[0] != 0);
+  } else {
+    EXPECT_EQ(mine.dispatch_flaw(step), "");
+  }
+  suite::meet();
+}
+
 WW_SCENARIO("a receive that comes after its peer's end has timed out is refused, and touches no row", "[once]",
             .ranks = {2}, .adjust = suite::impatient) {
   rig<> mine(world, world.all(), odd_sizes(moe_layout::packed));

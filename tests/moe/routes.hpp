@@ -47,7 +47,9 @@ WW_SCENARIO("a route that is refilled between a combine's halves is refused, and
   EXPECT(suite::download(mine.out) == before);
 }
 
-inline const std::byte* memory_of(const ww::moe_route_view& route) { return ww::detail::access::handle(route).data; }
+inline const std::byte* memory_of(const ww::detail::mixture::stream_route& route) {
+  return ww::detail::access::handle(route.view).data;
+}
 
 WW_SCENARIO("a destroyed route's view never reaches the route that has its memory", "[failure]", .ranks = {1}) {
   for (const bool between_halves : {false, true}) {
@@ -108,6 +110,23 @@ WW_SCENARIO("a loop that makes routes reuses their memory while other work runs"
   busy.synchronize();
   EXPECT(used.size() <= steps.size());
   EXPECT_EQ(mine.combine_flaw(step), "");
+}
+
+WW_SCENARIO("a destroyed route that a kernel may be using is not reused while one runs", "[once]", .ranks = {1}) {
+  const ww::team team = team_on_hosts(world, {0});  // which has no spare memory
+  rig<> mine(world, team, odd_sizes(moe_layout::packed));
+  const ww::signal_array gate = world.allocate_signals(1);
+  std::array routes{ww::moe_route(mine.exchange), ww::moe_route(mine.exchange)};
+  const std::set used{memory_of(routes[0].view()), memory_of(routes[1])};
+  ww::dispatch_send(mine.stream, mine.view, {}, routes[1]);  // its receive could be in the kernel
+  world.synchronize(mine.stream);
+  const ww::stream busy;
+  ww::wait_until(busy, world.view(), gate[0], 1);
+  routes = {};
+  EXPECT(!used.contains(memory_of(ww::moe_route(mine.exchange))));
+  ww::signal_add(mine.stream, world.view(), 0, gate[0]);
+  ww::dispatch_receive(mine.stream, mine.view);
+  busy.synchronize();
 }
 
 WW_SCENARIO("a destroyed route keeps its memory for a receive or a replay that is still queued", "[once]",

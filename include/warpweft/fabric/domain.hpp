@@ -30,7 +30,7 @@ struct registration {
 
 using registration_table = std::multimap<std::uint32_t, registration>;
 
-// ROCm 5's compiler crashes without this question: see `platform/ordered_map.hpp`.
+// ROCm 5's compiler crashes without this question: see `util/ordered_map.hpp`.
 static_assert(!std::is_copy_assignable_v<registration_table::value_type> &&
               !std::is_move_assignable_v<registration_table::value_type>);
 

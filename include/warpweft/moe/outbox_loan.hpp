@@ -6,10 +6,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include <warpweft/host/runtime/loan.hpp>
-#include <warpweft/moe/state.hpp>
+#include <warpweft/moe/stream_order.hpp>
 #include <warpweft/platform/runtime.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::mixture {
@@ -17,8 +18,9 @@ namespace warpweft::inline WARPWEFT_ABI::detail::mixture {
 class outbox_loan final : public loan {
  public:
   /// Every rank makes it before any of them dispatches.
-  outbox_loan(const platform::device& on, const handle& moe, const std::vector<int>& near_peers)
-      : device_(on), before_any_(moe.watch.team), own_(part_of(moe, moe.world.rank)) {
+  outbox_loan(const platform::device& on, const handle& moe, const std::vector<int>& near_peers,
+              std::shared_ptr<stream_order> calls)
+      : device_(on), calls_(std::move(calls)), before_any_(moe.watch.team), own_(part_of(moe, moe.world.rank)) {
     for (const int peer : near_peers) peers_.push_back(part_of(moe, peer));
     write(&own_.use->read, before_any_);
   }
@@ -29,10 +31,14 @@ class outbox_loan final : public loan {
     return ranks;
   }
 
+  [[nodiscard]] bool has_queued_calls() const override { return !peers_.empty() && !calls_->has_ended(); }
+
   /// A peer may have freed its window and reused the memory. That word is then no serial of this `moe`.
   [[nodiscard]] bool is_held_by(int rank) const override {
+    const std::uint64_t filled = platform::download_word(device_, &own_.use->filled);
+    if (filled == 0) return false;
     const std::uint64_t read = platform::download_word(device_, &use_of(rank)->read);
-    return read >= before_any_ && read < platform::download_word(device_, &own_.use->filled);
+    return read >= before_any_ && read < filled;
   }
 
   void withdraw_from(int rank) const override {
@@ -61,6 +67,7 @@ class outbox_loan final : public loan {
   }
 
   platform::device device_;
+  std::shared_ptr<stream_order> calls_;
   std::uint64_t before_any_;  // less than the serial of every dispatch
   part own_;
   std::vector<part> peers_;

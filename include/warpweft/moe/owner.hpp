@@ -11,6 +11,10 @@
 
 namespace warpweft::inline WARPWEFT_ABI {
 
+namespace detail::mixture {
+class stream_route;
+}
+
 /// Dispatches tokens to experts and combines their results, which are of type `R`. One serves all of a model's layers.
 /// The members that it shares with `moe_view` are documented there.
 template <float_or_half R>
@@ -73,13 +77,30 @@ class moe_route {
   }
 
   [[nodiscard]] moe_route_view view() const {
-    return lease_ ? detail::access::make<moe_route_view>(handle_) : moe_route_view();
+    if (lease_) lease_->expose();
+    return unexposed_view();
   }
   operator moe_route_view() const { return view(); }  // NOLINT(*-explicit-*): as std::string converts to its view
 
  private:
+  friend class detail::mixture::stream_route;
+
+  [[nodiscard]] moe_route_view unexposed_view() const {
+    return lease_ ? detail::access::make<moe_route_view>(handle_) : moe_route_view();
+  }
+
   std::unique_ptr<detail::mixture::route_pool::lease> lease_;
   detail::mixture::route_ref handle_;
+};
+
+/// The route of a call on a stream. Given the owner, it takes a view that cannot reach a user's kernel.
+class detail::mixture::stream_route {
+ public:
+  stream_route() = default;
+  stream_route(const moe_route& owner) : view(owner.unexposed_view()) {}  // NOLINT(*-explicit-*): it is a parameter
+  stream_route(const moe_route_view& given) : view(given) {}              // NOLINT(*-explicit-*): likewise
+
+  moe_route_view view;
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI

@@ -2,8 +2,9 @@
 // each layer, allocates nothing.
 //
 // A destroyed route's memory is reused once the calls that streams were given with it have ended, whatever else is
-// running. The host cannot see the calls in a user's kernel. So a new route leaves the memory as it is until a dispatch
-// fills it, and that writes a later generation there, for which the older views are refused.
+// running. The host cannot see the calls in a graph or in a user's kernel, so a route that may be in one waits for all
+// the kernels that have been launched. A new route leaves the memory as it is until a dispatch fills it, and that
+// writes a later generation there, for which the older views are refused.
 #pragma once
 
 #include <algorithm>
@@ -14,6 +15,7 @@
 #include <mutex>
 #include <utility>
 
+#include <warpweft/moe/state.hpp>
 #include <warpweft/platform/runtime.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::mixture {
@@ -34,6 +36,12 @@ class route_pool : public std::enable_shared_from_this<route_pool> {
     [[nodiscard]] std::byte* data() const { return block_.memory->device_data(); }
     [[nodiscard]] std::uint32_t generation() const { return block_.generation; }
 
+    /// The application has a view, which it may pass to a kernel.
+    void expose() const {
+      const std::scoped_lock lock(pool_->mutex_);
+      block_.has_unseen_calls = true;
+    }
+
    private:
     std::shared_ptr<route_pool> pool_;
     block& block_;
@@ -47,36 +55,41 @@ class route_pool : public std::enable_shared_from_this<route_pool> {
   }
 
   std::unique_ptr<lease> take(std::size_t bytes) {
-    const std::scoped_lock lock(mutex_);
+    std::unique_lock lock(mutex_);
     const auto taken = spare_or_new(bytes);
     blocks_.splice(blocks_.end(), blocks_, taken);  // so that a search starts with those that have been idle longest
-    taken->last_calls.clear();
     auto made = std::make_unique<lease>(shared_from_this(), *taken);
     taken->leased = true;
+    taken->open_halves = 0;
     ++taken->generation;
+    const auto last_calls = std::exchange(taken->last_calls, {});
+    lock.unlock();
+    for (const auto& each : last_calls) each.second.synchronize();  // they have ended, unless memory has run out
     return made;
   }
 
   /// Follows a call with the route at `data`. The calls of one `sequence` run in the order issued.
-  void record_call(const std::byte* data, const void* sequence, stream_view on) {
+  void record_call(const std::byte* data, const void* sequence, stream_view on, const request& asked) {
     const std::scoped_lock lock(mutex_);
     const auto used = std::ranges::find(blocks_, data, [](const block& each) { return each.memory->device_data(); });
     if (used == blocks_.end()) return;  // it is another team's, and the kernel refuses it
     if (platform::capture_id(on) != 0) {
-      used->in_graph = true;
+      used->has_unseen_calls = true;
       return;
     }
+    used->open_halves += (asked.sends() ? 1 : 0) - (asked.receives() ? 1 : 0);
     used->last_calls.try_emplace(sequence, device_).first->second.record(on);
   }
 
  private:
   struct block {
-    std::shared_ptr<platform::segment> memory;  // it has a second owner while a graph may be using it
+    std::shared_ptr<platform::segment> memory;  // it has a second owner while unseen calls may be using it
     std::size_t bytes = 0;
     std::uint32_t generation = 0;
     bool leased = false;
-    bool in_graph = false;
-    platform::ordered_map<const void*, platform::event> last_calls{};
+    bool has_unseen_calls = false;
+    int open_halves = 0;  // sends whose receives may be in a kernel
+    ordered_map<const void*, platform::event> last_calls{};
 
     [[nodiscard]] bool could_hold(std::size_t wanted) const {
       return bytes == wanted && !leased && memory.use_count() == 1;
@@ -86,11 +99,10 @@ class route_pool : public std::enable_shared_from_this<route_pool> {
     }
   };
 
-  /// No event follows a graph's replays, so its route waits for all the kernels that have been launched.
   void give_back(block& used) {
     std::unique_lock lock(mutex_);
     used.leased = false;
-    if (!std::exchange(used.in_graph, false)) return;
+    if (!std::exchange(used.has_unseen_calls, false) && used.open_halves == 0) return;
     std::shared_ptr<platform::segment> held = used.memory;
     lock.unlock();
     platform::retire(device_, std::move(held));
@@ -101,7 +113,7 @@ class route_pool : public std::enable_shared_from_this<route_pool> {
                                 [&](const block& each) { return each.could_hold(bytes) && each.calls_have_ended(); });
   }
 
-  /// It waits for a destroyed route's calls only when memory runs out.
+  /// It takes one whose calls have not ended only when memory runs out.
   std::list<block>::iterator spare_or_new(std::size_t bytes) {
     if (const auto found = spare(bytes); found != blocks_.end()) return found;
     platform::try_retiring();
@@ -111,7 +123,6 @@ class route_pool : public std::enable_shared_from_this<route_pool> {
     } catch (const error&) {
       const auto busy = std::ranges::find_if(blocks_, [&](const block& each) { return each.could_hold(bytes); });
       if (busy == blocks_.end()) throw;
-      for (const auto& each : busy->last_calls) each.second.synchronize();
       return busy;
     }
   }

@@ -21,7 +21,7 @@ namespace warpweft::inline WARPWEFT_ABI::detail::mixture {
 /// What views point to. It lasts as long as the window, whose peer table is what reveals a stale view.
 struct own_memory {
   private_memory tables;
-  std::unique_ptr<stream_order> order;
+  std::shared_ptr<stream_order> order;
   std::shared_ptr<const outbox_loan> outboxes;
 };
 
@@ -160,10 +160,10 @@ class builder {
       memory->tables = private_memory(core_.device(), lay_out(moe, nullptr));
       lay_out(moe, memory->tables.device_data());
       fill_tables(moe, who);
-      memory->outboxes = std::make_shared<outbox_loan>(core_.device(), moe, near_peers_of(moe, who));
-      core_.lend(memory->outboxes);
       if (!team_.routes) team_.routes = std::make_shared<route_pool>(core_.device());
-      memory->order = std::make_unique<stream_order>(team_.routes);
+      memory->order = std::make_shared<stream_order>(team_.routes);
+      memory->outboxes = std::make_shared<outbox_loan>(core_.device(), moe, near_peers_of(moe, who), memory->order);
+      core_.lend(memory->outboxes);
     });
     owner_access::inside(made->outboxes).record()->keep_alive = memory;
     moe.latest.signature = route_signature(moe.sizes);

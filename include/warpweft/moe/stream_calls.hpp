@@ -7,7 +7,7 @@
 
 #include <warpweft/host/stream/collective_kernels.hpp>
 #include <warpweft/moe/grid_calls.hpp>
-#include <warpweft/moe/stream_order.hpp>
+#include <warpweft/moe/owner.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI {
 namespace detail::mixture {
@@ -80,30 +80,31 @@ void enqueue(stream_view on, const moe_view<R>& exchange, const request& asked) 
 }  // namespace detail::mixture
 
 template <class R>
-void dispatch(stream_view on, const moe_view<R>& exchange, const moe_batch& batch, const moe_route_view& fill = {}) {
+void dispatch(stream_view on, const moe_view<R>& exchange, const moe_batch& batch,
+              const detail::mixture::stream_route& fill = {}) {
   using namespace detail::mixture;
-  enqueue<dispatch_kernel<request_for<R>>>(on, exchange, dispatching(halves::both, batch, fill));
+  enqueue<dispatch_kernel<request_for<R>>>(on, exchange, dispatching(halves::both, batch, fill.view));
 }
 
 template <class R>
-void dispatch(stream_view on, const moe_view<R>& exchange, const moe_route_view& route, const void* tokens,
-              const void* scales = nullptr) {
+void dispatch(stream_view on, const moe_view<R>& exchange, const detail::mixture::stream_route& route,
+              const void* tokens, const void* scales = nullptr) {
   using namespace detail::mixture;
-  enqueue<dispatch_kernel<request_for<R>>>(on, exchange, dispatching(halves::both, route, tokens, scales));
+  enqueue<dispatch_kernel<request_for<R>>>(on, exchange, dispatching(halves::both, route.view, tokens, scales));
 }
 
 template <class R>
 void dispatch_send(stream_view on, const moe_view<R>& exchange, const moe_batch& batch,
-                   const moe_route_view& fill = {}) {
+                   const detail::mixture::stream_route& fill = {}) {
   using namespace detail::mixture;
-  enqueue<dispatch_kernel<request_for<R>>>(on, exchange, dispatching(halves::send, batch, fill));
+  enqueue<dispatch_kernel<request_for<R>>>(on, exchange, dispatching(halves::send, batch, fill.view));
 }
 
 template <class R>
-void dispatch_send(stream_view on, const moe_view<R>& exchange, const moe_route_view& route, const void* tokens,
-                   const void* scales = nullptr) {
+void dispatch_send(stream_view on, const moe_view<R>& exchange, const detail::mixture::stream_route& route,
+                   const void* tokens, const void* scales = nullptr) {
   using namespace detail::mixture;
-  enqueue<dispatch_kernel<request_for<R>>>(on, exchange, dispatching(halves::send, route, tokens, scales));
+  enqueue<dispatch_kernel<request_for<R>>>(on, exchange, dispatching(halves::send, route.view, tokens, scales));
 }
 
 template <class R>
@@ -121,12 +122,12 @@ void combine(stream_view on, const moe_view<R>& exchange, const std::type_identi
 }
 
 template <class R>
-void combine(stream_view on, const moe_view<R>& exchange, const moe_route_view& route,
+void combine(stream_view on, const moe_view<R>& exchange, const detail::mixture::stream_route& route,
              const std::type_identity_t<R>* results, std::type_identity_t<R>* out,
              moe_weighting weighting = moe_weighting::weighted) {
   using namespace detail::mixture;
   enqueue<combine_kernel<R>>(on, exchange,
-                             combining(operation::combine, halves::both, &route, results, out, weighting));
+                             combining(operation::combine, halves::both, &route.view, results, out, weighting));
 }
 
 template <class R>
@@ -138,11 +139,11 @@ void combine_send(stream_view on, const moe_view<R>& exchange, const std::type_i
 }
 
 template <class R>
-void combine_send(stream_view on, const moe_view<R>& exchange, const moe_route_view& route,
+void combine_send(stream_view on, const moe_view<R>& exchange, const detail::mixture::stream_route& route,
                   const std::type_identity_t<R>* results, moe_weighting weighting = moe_weighting::weighted) {
   using namespace detail::mixture;
   enqueue<combine_kernel<R>>(on, exchange,
-                             combining(operation::combine, halves::send, &route, results, nullptr, weighting));
+                             combining(operation::combine, halves::send, &route.view, results, nullptr, weighting));
 }
 
 template <class R>
@@ -152,11 +153,11 @@ void combine_receive(stream_view on, const moe_view<R>& exchange, std::type_iden
 }
 
 template <class R>
-void combine_weights(stream_view on, const moe_view<R>& exchange, const moe_route_view& route, const float* values,
-                     float* out) {
+void combine_weights(stream_view on, const moe_view<R>& exchange, const detail::mixture::stream_route& route,
+                     const float* values, float* out) {
   using namespace detail::mixture;
   enqueue<combine_weights_kernel<request_for<R>>>(
-      on, exchange, combining(operation::combine_weights, halves::both, &route, values, out));
+      on, exchange, combining(operation::combine_weights, halves::both, &route.view, values, out));
 }
 
 }  // namespace warpweft::inline WARPWEFT_ABI

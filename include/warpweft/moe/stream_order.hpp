@@ -18,13 +18,16 @@ class stream_order {
 
   [[nodiscard]] route_pool& routes() const { return *routes_; }
 
+  /// Whether the calls outside graphs have all ended.
+  [[nodiscard]] bool has_ended() { return order_.has_ended(); }
+
   /// Runs `launch` so that the call follows the earlier ones, and its route's memory is not reused before it has ended.
   template <class Launch>
   void enqueue(stream_view on, const request& asked, const Launch& launch) {
     order_.in_order(on, [&] {
       launch();
       if (asked.sends()) route_ = asked.route.data;
-      if (route_ != nullptr) routes_->record_call(route_, this, on);
+      if (route_ != nullptr) routes_->record_call(route_, this, on, asked);
       if (asked.receives()) route_ = nullptr;
     });
   }

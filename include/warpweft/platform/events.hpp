@@ -15,6 +15,7 @@
 //   stream_mark                    for `launch_order`: where its last call ended, even if that stream has gone
 //     begin_call(stream, captured) the stream waits for that place, unless the last call was on it too
 //     end_call(stream)             moves the mark to the end of that stream
+//     reached()                    whether the last call has ended, if it was outside a capture
 #pragma once
 
 #include <exception>

@@ -26,7 +26,7 @@
 #include <utility>
 
 #include <warpweft/platform/local_socket.hpp>
-#include <warpweft/platform/ordered_map.hpp>
+#include <warpweft/util/ordered_map.hpp>
 #include <warpweft/util/per_process.hpp>
 #include <warpweft/util/thread.hpp>
 #include <warpweft/util/together.hpp>

@@ -33,9 +33,10 @@ class launch_order {
     last.end_call(on);
   }
 
-  [[nodiscard]] bool has_captured() {
+  /// Whether the eager calls have all ended.
+  [[nodiscard]] bool has_ended() {
     const std::scoped_lock lock(mutex_);
-    return !captures_.empty();
+    return eager_.reached();
   }
 
  private:

@@ -24,5 +24,5 @@
 #include <warpweft/platform/buffer.hpp>
 #include <warpweft/platform/events.hpp>
 #include <warpweft/platform/launch.hpp>
-#include <warpweft/platform/ordered_map.hpp>
 #include <warpweft/platform/stream.hpp>
+#include <warpweft/util/ordered_map.hpp>

@@ -16,9 +16,9 @@
 #include <utility>
 #include <vector>
 
-#include <warpweft/platform/ordered_map.hpp>
 #include <warpweft/proxy/host_port.hpp>
 #include <warpweft/proxy/inline_progress.hpp>
+#include <warpweft/util/ordered_map.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::proxy {
 
@@ -221,7 +221,7 @@ class host_channel final : public host_port, descriptor_source, message_receiver
   // Changing the listeners takes both mutexes, and calling one takes either.
   std::mutex ending_;
   std::mutex listening_;
-  platform::ordered_map<std::uint64_t, port_listener*> listeners_;
+  ordered_map<std::uint64_t, port_listener*> listeners_;
   std::uint64_t last_listener_ = 0;
 
   std::mutex adding_;
@@ -229,7 +229,7 @@ class host_channel final : public host_port, descriptor_source, message_receiver
   std::atomic<std::size_t> unperformed_{0};
 
   // Under the lock of the engine that carries the channel.
-  platform::ordered_map<int, peer_state> by_peer_;
+  ordered_map<int, peer_state> by_peer_;
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::proxy

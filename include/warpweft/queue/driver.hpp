@@ -174,7 +174,7 @@ class driver {
     const duration limit = engine_.world().config().timeout;
     const steady_clock::time_point deadline = deadline_after(limit);
     try {
-      while (!port_.has_failed() && !engine_.release_callers_memory()) {
+      while (!exit_is_failing && !port_.has_failed() && !engine_.release_callers_memory(changes_)) {
         const step_result outcome = try_step(true);
         if (outcome != step_result::taken) ++changes_;
         if (outcome != step_result::worked) std::this_thread::sleep_for(std::chrono::microseconds(50));

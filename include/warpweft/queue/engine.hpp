@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cinttypes>
 #include <cstddef>
@@ -145,18 +146,22 @@ class engine {
   /// Notes the requests that are under way, and lets no member pull from this rank any more.
   [[gnu::cold]] exit_state begin_exit() {
     std::unique_lock lock(mutex_, std::defer_lock);
-    if (lock_during_exit(lock) && !is_busy()) return exit_state::idle;  // and its memory may have been released
-    routes_.withdraw_sources();
-    if (!lock) return exit_state::interrupted;
+    if (!lock_during_exit(lock)) {
+      routes_.withdraw_sources();
+      return exit_state::interrupted;
+    }
+    if (!ending_) routes_.withdraw_sources();  // an ending has done so, and may have released the memory
+    if (!is_busy()) return exit_state::idle;
     sender_.begin_exit();
     receiver_.begin_exit();
     return exit_state::busy;
   }
 
   /// Returns whether none of those requests uses its caller's memory. Steps lead there with no call of any peer's.
-  [[gnu::cold]] bool release_callers_memory() {
+  /// It adds to `copies` as it makes them.
+  [[gnu::cold]] bool release_callers_memory(std::atomic<std::uint64_t>& copies) {
     const std::scoped_lock lock(mutex_);
-    return sender_.copy_sources(core_->device()) && !receiver_.holds_up_exit();
+    return sender_.copy_sources(core_->device(), copies) && !receiver_.holds_up_exit();
   }
 
   /// Drops the copies that have not started, and waits for the others. No step may run then or later.
@@ -189,6 +194,7 @@ class engine {
   /// the world must fail.
   bool step() {
     std::unique_lock lock(mutex_);
+    if (exit_is_failing) return false;
     routes_.receive(arrived_);
     for (control_message& each : arrived_.messages) handle(each);
     for (const std::uint64_t cookie : arrived_.ended_puts) sender_.put_ended(cookie);

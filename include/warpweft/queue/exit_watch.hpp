@@ -24,7 +24,6 @@ namespace warpweft::inline WARPWEFT_ABI::detail::queue {
 class open_queues {
  public:
   [[gnu::cold]] void watch(const std::shared_ptr<driver>& queue) {
-    pin_module();
     const std::scoped_lock lock(mutex_);
     std::erase_if(all_, [](const auto& each) { return each.expired(); });
     all_.push_back(queue);
@@ -48,8 +47,11 @@ class open_queues {
 
 [[gnu::visibility("default")]] inline constinit per_process<open_queues> queues_at_exit;
 
-[[gnu::cold]] inline void register_exit_handler() {
+/// It is hidden, since the handler that it registers lies in the module that it pins.
+[[gnu::cold, gnu::visibility("hidden")]] inline void register_exit_handler() {
   if (!queues_at_exit.exists()) return;
+  static constinit std::atomic<bool> is_pinned{false};
+  if (!is_pinned.exchange(true)) pin_module();  // once, since that waits for any thread that is loading a library
   ::on_exit(
       [](int code, void* /*unused*/) {
         if (queues_at_exit.exists()) queues_at_exit.get().exit_begins(code);

@@ -14,9 +14,9 @@
 #include <utility>
 #include <vector>
 
-#include <warpweft/platform/ordered_map.hpp>
 #include <warpweft/queue/pool.hpp>
 #include <warpweft/queue/pull.hpp>
+#include <warpweft/util/ordered_map.hpp>
 #include <warpweft/util/system.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::queue {
@@ -125,7 +125,7 @@ class buffering_policy {
   }
 
  private:
-  using candidate_map = platform::ordered_map<std::uint64_t, std::shared_ptr<incoming>>;  // by arrival
+  using candidate_map = ordered_map<std::uint64_t, std::shared_ptr<incoming>>;  // by arrival
 
   [[nodiscard]] bool has_candidates() const { return !candidates_.empty() || !pullable_.empty(); }
 

@@ -1,6 +1,7 @@
 // A queue's outgoing messages: it announces each, and moves the pieces that the receiver has cleared.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -181,14 +182,14 @@ class sender {
 
   /// Has the sends from before `begin_exit` go on from copies of their data, a few in each call, as their streams
   /// allow. Returns whether all do.
-  [[gnu::cold]] bool copy_sources(const platform::device& on) {
+  [[gnu::cold]] bool copy_sources(const platform::device& on, std::atomic<std::uint64_t>& copies) {
     constexpr std::size_t most_bytes = 256 << 20;
     const std::uint64_t last = last_before_exit_;
     bool all = true;
     std::size_t copied = 0;
     for (auto& [number, message] : unstarted_) {
       if (number > last || message->bytes == 0 || message->is_copied) continue;
-      if (copied >= most_bytes) return false;
+      if (copied >= most_bytes || exit_is_failing) return false;
       all = all && message->is_ready;
       if (!message->is_ready) continue;
       std::vector<std::byte>& copy = exit_copies_[{message->memory.data, message->bytes}];
@@ -198,6 +199,7 @@ class sender {
         message->memory.on_host ? (void)std::memcpy(whole.to, whole.from, whole.bytes)
                                 : platform::copy_queue(on).run({&whole, 1});
         copied += whole.bytes;
+        ++copies;
       }
       message->memory = {copy.data()};
       message->is_copied = true;
@@ -328,16 +330,16 @@ class sender {
   std::uint64_t last_number_ = 0;
   std::uint64_t last_cookie_ = 0;
   // By number: those with a piece that has not started.
-  platform::ordered_map<std::uint64_t, std::shared_ptr<outgoing>> unstarted_;
+  ordered_map<std::uint64_t, std::shared_ptr<outgoing>> unstarted_;
 
   std::list<piece> cleared_;
-  platform::ordered_map<int, std::list<piece>> unstaged_;  // by peer: cleared too, and bound for the staging memory
+  ordered_map<int, std::list<piece>> unstaged_;  // by peer: cleared too, and bound for the staging memory
   int last_staged_ = 0;
-  platform::ordered_map<std::uint64_t, piece> putting_;  // by cookie
-  std::size_t unstaged_puts_ = 0;                        // those of them that read a caller's memory
+  ordered_map<std::uint64_t, piece> putting_;  // by cookie
+  std::size_t unstaged_puts_ = 0;              // those of them that read a caller's memory
 
   std::uint64_t last_before_exit_ = 0;
-  platform::ordered_map<std::pair<const std::byte*, std::size_t>, std::vector<std::byte>> exit_copies_;  // by range
+  ordered_map<std::pair<const std::byte*, std::size_t>, std::vector<std::byte>> exit_copies_;  // by range
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::queue

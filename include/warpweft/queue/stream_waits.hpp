@@ -7,8 +7,8 @@
 #include <thread>
 #include <utility>
 
-#include <warpweft/platform/ordered_map.hpp>
 #include <warpweft/queue/transfer.hpp>
+#include <warpweft/util/ordered_map.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::queue {
 
@@ -46,7 +46,7 @@ class stream_waits {
   };
 
   // By thread too, since one handle names each thread's own default stream.
-  platform::ordered_map<std::pair<const void*, std::thread::id>, std::list<wait>> by_stream_;
+  ordered_map<std::pair<const void*, std::thread::id>, std::list<wait>> by_stream_;
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::queue

@@ -290,7 +290,7 @@ class transport final : proxy::port_listener {
   bool is_cancelled_ = false;
   shared_inbox* own_inbox_ = nullptr;
   std::size_t own_ring_index_ = 0;
-  platform::ordered_map<int, std::list<control_message>> backlog_;  // by peer
+  ordered_map<int, std::list<control_message>> backlog_;  // by peer
   bool needs_flush_ = false;
   std::uint64_t messages_sent_ = 0;
 

@@ -14,9 +14,9 @@
 #include <string>
 #include <system_error>
 
-#include <warpweft/platform/ordered_map.hpp>
 #include <warpweft/util/file_descriptor.hpp>
 #include <warpweft/util/log.hpp>
+#include <warpweft/util/ordered_map.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail {
 
@@ -109,7 +109,7 @@ class mappers {
   }
 
   process_id self_ = process_id::mine();
-  platform::ordered_map<int, mapper> peers_;
+  ordered_map<int, mapper> peers_;
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail

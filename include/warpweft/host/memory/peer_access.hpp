@@ -129,9 +129,9 @@ class peer_access {
   const platform::device& device_;
   logger log_;
   std::vector<std::uint8_t> reach_;  // by rank
-  platform::ordered_map<int, std::string> refusals_;
-  platform::ordered_map<std::pair<std::uint64_t, std::uint64_t>, std::weak_ptr<platform::segment>> mapped_;
-  mutable platform::ordered_map<const platform::segment*, loan> lent_;
+  ordered_map<int, std::string> refusals_;
+  ordered_map<std::pair<std::uint64_t, std::uint64_t>, std::weak_ptr<platform::segment>> mapped_;
+  mutable ordered_map<const platform::segment*, loan> lent_;
   std::size_t skipped_scans_ = 0;
   std::vector<std::shared_ptr<platform::segment>> samples_;  // the peers' first arenas, which stay mapped
 };

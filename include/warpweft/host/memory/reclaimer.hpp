@@ -152,7 +152,7 @@ class reclaimer {
   std::vector<window_record*> dropped_;
 
   // Under the registry's mutex.
-  platform::ordered_map<window_name, std::size_t> counts_;
+  ordered_map<window_name, std::size_t> counts_;
   std::vector<window_name> freeable_;
   std::vector<std::pair<window_record*, std::function<bool()>>> completing_;  // `host_only`, and dropped
 };

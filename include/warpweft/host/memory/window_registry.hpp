@@ -23,7 +23,7 @@ struct group_windows {
   bool in_call = false;
   bool is_keyed = false;
   bool has_attached = false;  // a `revoke` may come after its window has been freed, and is recognized by `made`
-  platform::ordered_map<std::uint64_t, std::unique_ptr<window_record>> live;  // by serial
+  ordered_map<std::uint64_t, std::unique_ptr<window_record>> live;  // by serial
 };
 
 /// Callers hold `mutex` for this and for the builder, and never while they wait for a peer or a kernel.
@@ -32,7 +32,7 @@ struct window_registry {
 
   mutable std::mutex mutex;
   window_builder& builder;
-  platform::ordered_map<std::uint64_t, group_windows> groups;
+  ordered_map<std::uint64_t, group_windows> groups;
 
   static std::uint64_t hash_of(std::uint64_t serial) { return std::hash<std::string>{}(std::to_string(serial)); }
 

@@ -13,6 +13,8 @@ class loan {
  public:
   /// The ranks that this one lends to.
   [[nodiscard]] virtual std::vector<int> borrowers() const = 0;
+  /// Whether this rank has queued a call that has yet to lend or read.
+  [[nodiscard]] virtual bool has_queued_calls() const = 0;
   /// Whether that rank has yet to read something.
   [[nodiscard]] virtual bool is_held_by(int rank) const = 0;
   /// Makes that rank's call fail instead of reading.

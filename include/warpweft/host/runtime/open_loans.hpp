@@ -5,8 +5,10 @@
 #include <chrono>
 #include <cstdlib>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -20,7 +22,8 @@ namespace warpweft::inline WARPWEFT_ABI::detail {
 /// A world's loans. Any thread may use it.
 class open_loans : public std::enable_shared_from_this<open_loans> {
  public:
-  open_loans(const std::shared_ptr<job>& control, duration timeout) : control_(control), timeout_(timeout) {}
+  /// `control` lasts until `settle` has been called.
+  open_loans(job& control, duration timeout) : control_(control), timeout_(timeout) {}
 
   [[gnu::cold]] void add(std::weak_ptr<const loan> lent) {
     const std::scoped_lock lock(mutex_);
@@ -31,38 +34,55 @@ class open_loans : public std::enable_shared_from_this<open_loans> {
     ::on_exit(settle_at_exit, new std::weak_ptr<open_loans>(weak_from_this()));
   }
 
-  /// Waits for the borrowers, unless the job has failed or this rank is `unwinding`. The job fails if that outlasts the
-  /// time-out. A borrower that has still not read then loses its loan.
-  [[gnu::cold]] void settle(job& control, bool unwinding) noexcept try {
+  /// Waits for this rank's queued calls and then for the borrowers, unless the job has failed or this rank is
+  /// `unwinding`. The job fails if that outlasts the time-out. A borrower that has still not read then loses its loan.
+  [[gnu::cold]] void settle(bool unwinding) noexcept {
     const std::scoped_lock lock(mutex_);
+    const steady_clock::time_point deadline = deadline_after(timeout_);
     std::vector<std::shared_ptr<const loan>> open;
     for (const auto& each : std::exchange(loans_, {})) {
-      if (auto found = each.lock()) open.emplace_back(std::move(found))->stop_borrowing();
+      if (auto found = each.lock()) open.push_back(std::move(found));
     }
-    const steady_clock::time_point deadline = deadline_after(timeout_);
+    for (const auto& each : open) {
+      unless_memory_has_gone([&] {
+        await([&] { return !each->has_queued_calls(); }, unwinding, deadline, "its own calls of a moe to end");
+        each->stop_borrowing();
+      });
+    }
     for (const auto& each : open) {
       for (const int peer : each->borrowers()) {
-        for (; is_running(control, peer) && each->is_held_by(peer); ++goodbye_steps) {
-          if (unwinding || control.first_failure()) {
-            each->withdraw_from(peer);
-            break;
-          }
-          if (steady_clock::now() >= deadline) give_up(control, peer);
-          std::this_thread::sleep_for(std::chrono::milliseconds(1));
-        }
+        const auto has_read = [&] {
+          return control_.has_left(peer) || control_.has_died(peer) || !each->is_held_by(peer);
+        };
+        unless_memory_has_gone([&] {
+          const std::string what =
+              text("rank %d to receive its last dispatch; every dispatch_send needs a dispatch_receive", peer);
+          if (!await(has_read, unwinding, deadline, what)) each->withdraw_from(peer);
+        });
       }
     }
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the GPU has gone, and the memory with it
   }
 
  private:
-  static bool is_running(const job& control, int peer) { return !control.has_left(peer) && !control.has_died(peer); }
+  /// A GPU's runtime refuses once it has ended, here or on the peer.
+  static void unless_memory_has_gone(const std::function<void()>& step) noexcept try {
+    step();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): nothing is left to wait for
+  }
 
-  void give_up(job& control, int peer) const {
-    control.fail(status::timeout,
-                 text("the end of the world on rank %d timed out (WARPWEFT_TIMEOUT) after %g s, waiting for rank %d to "
-                      "receive its last dispatch; every dispatch_send needs a dispatch_receive",
-                      control.rank(), seconds(timeout_), peer));
+  /// Returns whether `is_done` held.
+  bool await(const std::function<bool()>& is_done, bool unwinding, steady_clock::time_point deadline,
+             const std::string& what) {
+    for (; !is_done(); ++goodbye_steps) {
+      if (unwinding || control_.first_failure()) return false;
+      if (steady_clock::now() >= deadline) {
+        control_.fail(status::timeout,
+                      text("the end of the world on rank %d timed out (WARPWEFT_TIMEOUT) after %g s, waiting for %s",
+                           control_.rank(), seconds(timeout_), what.c_str()));
+      }
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    return true;
   }
 
   /// A world that is open at exit ends after the GPU's runtime has. This handler is younger than the runtime's, and so
@@ -71,10 +91,8 @@ class open_loans : public std::enable_shared_from_this<open_loans> {
     const auto self =
         std::unique_ptr<std::weak_ptr<open_loans>>(static_cast<std::weak_ptr<open_loans>*>(watched))->lock();
     if (!self || code % 256 != 0 || !self->process_.is_current()) return;
-    const std::shared_ptr<job> control = self->control_.lock();
-    if (!control) return;
-    thread settler("exit", [self, control] {
-      self->settle(*control, false);
+    thread settler("exit", [self] {
+      self->settle(false);
       self->settled_ = true;
     });
     const steady_clock::time_point began = steady_clock::now();
@@ -86,7 +104,7 @@ class open_loans : public std::enable_shared_from_this<open_loans> {
   }
 
   owner_process process_;
-  std::weak_ptr<job> control_;  // the world tells by the number of owners whether it is being shrunk
+  job& control_;
   duration timeout_;
   std::atomic<bool> settled_{false};
   std::mutex mutex_;

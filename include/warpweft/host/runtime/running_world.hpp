@@ -224,11 +224,11 @@ class running_world final : public world_core {
     if (closed_.load()) return;
     proxy_->relay_fault();
     proxy_->host().tell_of_the_end();
+    loans_->settle(unwinding);
     if (!unwinding) {
       drain_operations(*proxy_, *control_, config_);
       if (!failure_handled_) report_unhandled_failure(*proxy_, *control_);
     }
-    loans_->settle(*control_, unwinding);
     proxy_->prepare_to_leave();
     // The job has a second owner while `shrink` starts this world, and may then have to be shrunk again.
     if (control_.use_count() == 1) control_->say_goodbye(unwinding);
@@ -312,7 +312,7 @@ class running_world final : public world_core {
   settings config_;
   tuning tuned_;
   logger log_;
-  std::shared_ptr<open_loans> loans_ = std::make_shared<open_loans>(control_, config_.timeout);
+  std::shared_ptr<open_loans> loans_ = std::make_shared<open_loans>(*control_, config_.timeout);
   std::optional<platform::device> device_;
   std::optional<kernel_memory> kernels_;
   std::optional<trace_recorder> trace_;

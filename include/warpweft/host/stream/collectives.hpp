@@ -37,13 +37,18 @@ void enqueue_pair(stream_view on, const team_view& team, operation what, const T
                std::max(send_count, recv_count) * asked.size);
 }
 
-/// Nothing tells the host when a graph is replayed, so a channel that is in one may always have an unseen overflow.
+/// Nothing tells the host when a graph is replayed, so a trade that is in one marks its channel for good.
 inline overflow_rule overflow_rule_for(stream_view on, const team_view& team, const uneven_request& call) {
   if (call.outcome == nullptr && !counts_are_known(call.asked)) return overflow_rule::fails_world;
   platform::work_tracker& tracker = platform::work_in_streams.get();
-  platform::launch_order& channel = team_access::handle(team).launch_orders[team.world().channel_index()];
-  const bool follows_unseen = tracker.is_marked(&channel) || channel.has_captured() || platform::capture_id(on) != 0;
-  if (call.outcome != nullptr) tracker.mark(&channel, platform::identity_of(platform::stream_access::ref(on)));
+  const void* eager = team_access::handle(team).launch_orders + team.world().channel_index();
+  const void* in_graphs = team_access::handle(team).channels + team.world().channel_index();
+  const bool is_captured = platform::capture_id(on) != 0;
+  const bool follows_unseen = is_captured || tracker.is_marked(eager) || tracker.is_marked(in_graphs);
+  if (call.outcome != nullptr) {
+    is_captured ? tracker.mark(in_graphs, &tracker)
+                : tracker.mark(eager, platform::identity_of(platform::stream_access::ref(on)));
+  }
   if (follows_unseen) return overflow_rule::unseen;
   return call.outcome != nullptr ? overflow_rule::first_unseen : overflow_rule::fails_world;
 }

@@ -95,6 +95,8 @@ class stream_mark {
     last_ = cpu::place::end_of(work);
   }
 
+  [[nodiscard]] bool reached() const { return last_.eager.reached(); }
+
  private:
   cpu::place last_;
 };

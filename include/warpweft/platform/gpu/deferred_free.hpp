@@ -24,7 +24,7 @@
 #include <warpweft/platform/gpu/lease.hpp>
 #include <warpweft/platform/gpu/own_stream.hpp>
 #include <warpweft/platform/gpu/owned_event.hpp>
-#include <warpweft/platform/ordered_map.hpp>
+#include <warpweft/util/ordered_map.hpp>
 #include <warpweft/util/per_process.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::platform::gpu {

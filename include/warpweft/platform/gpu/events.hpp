@@ -13,6 +13,18 @@
 
 namespace warpweft::inline WARPWEFT_ABI::detail::platform {
 
+namespace gpu {
+
+inline bool has_passed(const owned_event& recorded) {
+  const on_device here(recorded.index());
+  const vendor::code state = vendor::query(recorded.native());
+  if (is_not_ready(state)) return false;
+  check(state, "cannot query an event");
+  return true;
+}
+
+}  // namespace gpu
+
 class event {
  public:
   explicit event(timing timed = timing::off)
@@ -30,13 +42,7 @@ class event {
     gpu::check(vendor::wait(call.native(), event_->native()), "cannot wait for an event");
   }
 
-  [[nodiscard]] bool reached() const {
-    const gpu::on_device here(event_->index());
-    const vendor::code state = vendor::query(event_->native());
-    if (gpu::is_not_ready(state)) return false;
-    gpu::check(state, "cannot query an event");
-    return true;
-  }
+  [[nodiscard]] bool reached() const { return gpu::has_passed(*event_); }
 
   void synchronize() const {
     const gpu::on_device here(event_->index());
@@ -95,6 +101,11 @@ class stream_mark {
     gpu::quietly_on(event_->index(), [&] { return vendor::record(event_->native(), ref.native); });
     event_->set_launching(false);
     gpu::deferred_free::marked_by_caller = nullptr;
+  }
+
+  [[nodiscard]] bool reached() const {
+    if (deferring_stream_ != nullptr) deferring_stream_->flush_record();
+    return !event_ || gpu::has_passed(*event_);
   }
 
  private:

@@ -14,7 +14,7 @@
 #include <vector>
 
 #include <warpweft/platform/gpu/device.hpp>
-#include <warpweft/platform/ordered_map.hpp>
+#include <warpweft/util/ordered_map.hpp>
 #include <warpweft/util/per_process.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::platform::gpu {

@@ -18,7 +18,7 @@ struct kept_route final : moe_route {
   ww::moe_route route;
 };
 
-ww::moe_route_view view_of(const moe_route& kept) { return static_cast<const kept_route&>(kept).route.view(); }
+const ww::moe_route& owner_of(const moe_route& kept) { return static_cast<const kept_route&>(kept).route; }
 
 template <class R>
 class typed_moe final : public moe {
@@ -45,20 +45,20 @@ class typed_moe final : public moe {
   void dispatch(stream_handle on, moe_route& fill, const void* tokens, const std::int32_t* experts,
                 const float* weights, std::size_t count) override {
     const ww::moe_batch batch{.tokens = tokens, .experts = experts, .weights = weights, .count = count};
-    ww::dispatch(borrow(on), exchange_.view(), batch, view_of(fill));
+    ww::dispatch(borrow(on), exchange_.view(), batch, owner_of(fill));
   }
 
   void dispatch_again(stream_handle on, const moe_route& route, const void* tokens) override {
-    ww::dispatch(borrow(on), exchange_.view(), view_of(route), tokens);
+    ww::dispatch(borrow(on), exchange_.view(), owner_of(route), tokens);
   }
 
   void combine(stream_handle on, const moe_route& route, const void* results, void* out, bool weighted) override {
-    ww::combine(borrow(on), exchange_.view(), view_of(route), static_cast<const R*>(results), static_cast<R*>(out),
+    ww::combine(borrow(on), exchange_.view(), owner_of(route), static_cast<const R*>(results), static_cast<R*>(out),
                 weighted ? ww::moe_weighting::weighted : ww::moe_weighting::unweighted);
   }
 
   void combine_weights(stream_handle on, const moe_route& route, const float* values, float* out) override {
-    ww::combine_weights(borrow(on), exchange_.view(), view_of(route), values, out);
+    ww::combine_weights(borrow(on), exchange_.view(), owner_of(route), values, out);
   }
 
  private:
