@@ -121,7 +121,7 @@ inline bool holds_in_child(const std::function<bool()>& body) {
 
 TEST_CASE_METHOD(watched, "modelled: a tensor over several physical allocations is mapped whole, for the peer's GPU") {
   const bool sibling = GENERATE(false, true);
-  const int handle_types = GENERATE(by_descriptor, driver::fabric_type, 0);
+  const int handle_types = GENERATE(as<int>{}, by_descriptor, driver::fabric_type, 0);
   const int holder = GENERATE(0, 1);
   model::state.peer_atomics = holder == 0;
   const auto other = open_gpu(1 - holder);

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # ./dev check [STAGE...]: everything that CI runs.
 source "$(dirname "$0")/common.sh"
+source "$root/tools/dev/cuda-ahead.sh"
 
 stages=(test slow lint tsan asan fuzz launchers chaos pytorch hip cuda)
 scripts=$root/tools/dev
@@ -11,22 +12,6 @@ declare -A left_to_the_other=(
   [asan]='^collectives: (direct|mixed)|^moe_test: direct|warps of 64|proxy thread$|about to wrap'
 )
 left_to_the_other[asan]+='|conformance: (direct, threads|mixed ranks)'
-
-# The `hip` and `tsan` stages build every example. `cuda` and `asan` leave the others to `./dev integration`.
-few_examples='hello;moe;shuffle'
-
-# The other stages often leave a core idle, while they install, link or wait out a time-out. The longest build takes
-# that time and no other. If it fails, its own stage will fail again and say why.
-build_cuda_when_idle() {
-  need_test_tools
-  trap '[[ -z $(jobs -rp) ]] || kill %%' EXIT
-  {
-    flock 9
-    set -m # a process group, which the trap can end whole
-    WW_EXAMPLES=$few_examples chrt --idle 0 "$scripts/cross.sh" cuda all </dev/null &>/dev/null &
-    set +m
-  } 9>"$trees/cuda.lock"
-}
 
 run_stage() {
   case $1 in

@@ -256,8 +256,9 @@ class driver {
       } else if (!is_active) {
         sleep(seen, std::min(deadline, now + between_checks));
         now = steady_clock::now();
-      } else if (++failed_steps > 32 && failed_steps % 8 == 0) {  // a yield is much slower than a step
+      } else if (++failed_steps == 40) {  // and then after every eighth, since a yield is much slower than a step
         platform::cpu::this_threads_yield_policy.yield();
+        failed_steps = 32;
       }
     }
   }

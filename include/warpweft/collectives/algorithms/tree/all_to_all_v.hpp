@@ -132,9 +132,10 @@ class count_trade {
 
   WARPWEFT_DEVICE WARPWEFT_NOINLINE_ON_GPU void follow_overflows(unseen_overflows& earlier) {
     if (!counts_are_known(asked_)) {
-      const std::uint64_t packed = parts_.recv_offsets == nullptr
-                                       ? needed_
-                                       : measure(this_transport(), {.recv_counts = parts_.recv_counts}, false).received;
+      const int ranks = parts_.recv_offsets == nullptr ? 0 : this_transport().team().size;
+      std::uint64_t packed = ranks == 0 ? needed_ : 0;
+      WARPWEFT_NO_UNROLL
+      for (int rank = 0; rank < ranks; ++rank) packed += lesser(parts_.recv_counts[rank], ~packed);
       return earlier.record(rule_, parts_.recv_counts, packed, asked_.count);
     }
     if (rule_ == overflow_rule::unseen && asked_.count == SIZE_MAX)
