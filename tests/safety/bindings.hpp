@@ -73,7 +73,8 @@ WW_SCENARIO("every rank learns the reason for an abort", "[bindings]", .ranks = 
   meet();
   if (world.rank() == 1) world.abort("the disk is full");
   attempt([&] {
-    ww::barrier(stream, world.all());
+    // If both entered the barrier, it could end before rank 0 has heard of the abort.
+    if (world.rank() == 0) ww::barrier(stream, world.all());
     world.synchronize(stream);
   }).expect(ww::status::aborted, {"rank 1 called abort(): the disk is full"});
 }
