@@ -64,7 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench queue", description=__doc__)
     parser.add_argument("--rounds", type=int, default=5, help="turns of each program, of three samples (default: 5)")
     parser.add_argument("--time", default="20ms", help="the length of a sample (default: 20ms)")
-    parser.add_argument("--sizes", default="4K,16K,64K,256K,1M,4M,32M", help="default: %(default)s")
+    parser.add_argument("--sizes", default="4K,16K,32K,64K,256K,1M,4M,32M", help="default: %(default)s")
     parser.add_argument("--work", default=",".join(PATTERNS), help="a stream, a ping-pong or both: %(default)s")
     parser.add_argument("--bin", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--open-mpi", type=Path, help=argparse.SUPPRESS)

@@ -35,6 +35,9 @@ class transfers : public contender {
     return attached_ == tensors::none ? "warpweft" : attached_ == tensors::output ? "to-tensor" : "tensors";
   }
 
+  [[nodiscard]] std::byte* input() const { return reinterpret_cast<std::byte*>(input_.data()); }
+  [[nodiscard]] std::byte* output() const { return reinterpret_cast<std::byte*>(output_.data()); }
+
   void load(std::span<const std::byte> input, std::span<const std::byte> output) override {
     on_.upload(input_.data(), input);
     on_.upload(plain_.data(), input);

@@ -19,26 +19,25 @@
 namespace bench {
 namespace {
 
-enum class sends_from : bool { buffer, window };
-
 class queued final : public contender {
  public:
-  queued(session& on, const workload& load, sends_from source)
+  /// (all) With `puts`, it uses their windows. Where pages happen to lie in the cache would otherwise sway the ratio.
+  queued(session& on, const workload& load, const transfers* puts = nullptr)
       : on_(on),
         load_(load),
         queue_(on.world.all()),
-        plain_(source == sends_from::buffer ? load.bytes : 0),
-        window_(on.world.allocate<std::byte>(load.bytes - plain_.size())),
-        input_(source == sends_from::buffer ? plain_.data() : window_.data()),
-        output_(load.bytes) {}
+        plain_input_(puts == nullptr ? load.bytes : 0),
+        plain_output_(plain_input_.size()),
+        input_(puts == nullptr ? plain_input_.data() : puts->input()),
+        output_(puts == nullptr ? plain_output_.data() : puts->output()) {}
 
-  [[nodiscard]] std::string name() const override { return window_.size() == 0 ? "queue" : "in-window"; }
+  [[nodiscard]] std::string name() const override { return input_ == plain_input_.data() ? "queue" : "in-window"; }
 
   void load(std::span<const std::byte> input, std::span<const std::byte> output) override {
     on_.upload(input_, input);
-    on_.upload(output_.data(), output);
+    on_.upload(output_, output);
   }
-  void unload(std::span<std::byte> output) override { on_.download(output, output_.data()); }
+  void unload(std::span<std::byte> output) override { on_.download(output, output_); }
   double run(std::uint64_t repeats, std::span<double> laps) override {
     return time_messages(*this, load_, repeats, laps);
   }
@@ -47,7 +46,7 @@ class queued final : public contender {
     requests_.at(which) = queue_.send(on_.stream, load_.partner(), 0, input_, bytes);
   }
   void probe_and_receive(std::size_t which) {
-    requests_.at(which) = queue_.receive(on_.stream, queue_.probe(ww::never).value(), output_.data());
+    requests_.at(which) = queue_.receive(on_.stream, queue_.probe(ww::never).value(), output_);
   }
   void wait(std::size_t which) const { requests_.at(which).wait(); }
 
@@ -55,10 +54,10 @@ class queued final : public contender {
   session& on_;
   workload load_;
   ww::message_queue queue_;
-  ww::buffer<std::byte> plain_;
-  ww::window<std::byte> window_;
+  ww::buffer<std::byte> plain_input_;
+  ww::buffer<std::byte> plain_output_;
   std::byte* input_;
-  ww::buffer<std::byte> output_;
+  std::byte* output_;
   std::array<ww::request, request_window> requests_;
 };
 
@@ -99,10 +98,11 @@ void run(const request& asked) {
   for (const workload& load : asked.workloads(on.world.rank(), on.world.size())) {
     if (load.kind != work::put_async && load.kind != work::put_signal) continue;
     constexpr int gpu_blocks = 256;
+    auto puts = std::make_unique<transfers>(on, load, direct && !on.device.pci_address().empty() ? gpu_blocks : 1);
     contenders field;
-    field.push_back(std::make_unique<queued>(on, load, sends_from::buffer));
-    if (direct) field.push_back(std::make_unique<queued>(on, load, sends_from::window));
-    field.push_back(std::make_unique<transfers>(on, load, direct && !on.device.pci_address().empty() ? gpu_blocks : 1));
+    field.push_back(std::make_unique<queued>(on, load));
+    if (direct) field.push_back(std::make_unique<queued>(on, load, puts.get()));
+    field.push_back(std::move(puts));
     out.add(load, measure(asked, load, field, std::bind_front(&session::largest, &on)));
   }
   if (on.world.local_size() != on.world.size()) return;

@@ -89,8 +89,8 @@ class segment : public std::enable_shared_from_this<segment> {
 
   /// The oldest live segment of this process whose description satisfies `wanted`, or null.
   template <class Predicate>
-  static std::shared_ptr<segment> find(Predicate wanted, bool borrowed_too = true) {
-    segment_directory& directory = segments.get();
+  static std::shared_ptr<segment> find(Predicate wanted, bool borrowed_too = true,
+                                       segment_directory& directory = segments.get()) {
     const std::scoped_lock lock(directory.mutex);
     for (const auto& [serial, candidate] : borrowed_too ? directory.live : directory.owned) {
       if (!wanted(candidate->facts_)) continue;
@@ -109,10 +109,10 @@ class segment : public std::enable_shared_from_this<segment> {
   }
 
   /// The segment that the library allocated or mapped and that `address` points into, or null.
-  static std::shared_ptr<segment> find_around(const void* address) {
+  static std::shared_ptr<segment> find_around(const void* address, segment_directory& directory = segments.get()) {
     return find(
         [address](const description& facts) { return distance(facts.device_data, address) < facts.handle.bytes; },
-        false);
+        false, directory);
   }
 
   /// For `make` only.

@@ -140,7 +140,7 @@ class host_channel final : public host_port, descriptor_source, message_receiver
   void perform_in_order(channel& reader, peer_state& to) {
     while (!to.waiting.empty()) {
       pending& next = to.waiting.front();
-      if ((next.does == action::put && to.puts.size() >= most_puts) || !perform(reader, next.what)) return;
+      if ((next.does == action::put && to.puts.size() >= most_puts) || !perform(reader, next)) return;
       if (next.does != action::put) outbox::mark_urgent(reader.links()[next.what.to.peer]);
       stop_waiting(to, to.waiting.begin(), reader.position());
     }
@@ -162,14 +162,18 @@ class host_channel final : public host_port, descriptor_source, message_receiver
     }
   }
 
-  /// Performs what it can, and leaves the rest in `what`. Returns whether nothing is left.
-  bool perform(channel& reader, port_put& what) const {
+  /// Performs what it can, and leaves the rest in `next`. Returns whether nothing is left.
+  bool perform(channel& reader, pending& next) const {
+    port_put& what = next.what;
     const strategy& plan = rails_.plan();
+    // TCP's cost is mostly for each segment. So a put that goes in frames is cut to fill them. A message stays whole.
+    const bool fills_frames = next.does == action::put && what.bytes <= plan.eager_bytes;
     // A piece that was split over the rails would hold up every peer's next message until it had landed.
     const std::uint64_t unsplit = reader.data_path().splitter().longest_unsplit() / 4096 * 4096;
     const std::uint64_t longest = plan.write ? std::min<std::uint64_t>(plan.piece_bytes, unsplit) : plan.eager_bytes;
     while (what.bytes != 0) {
-      const std::uint64_t piece = std::min(what.bytes, longest);
+      const std::uint64_t most = fills_frames ? reader.out().room_in_segment(reader.links()[what.to.peer]) : longest;
+      const std::uint64_t piece = std::min(what.bytes, most);
       const std::uint64_t from = what.from - (what.from_window == host_window ? first_address : 0);
       if (!reader.try_perform(descriptor::transfer(command::put, what.to, what.from_window, from, piece))) return false;
       what.to.offset += piece;

@@ -20,7 +20,9 @@ class frame_builder {
  public:
   [[nodiscard]] bool is_open() const { return request_ != nullptr; }
   /// False if no frame is open.
-  [[nodiscard]] bool has_room(std::size_t bytes) const { return static_cast<std::size_t>(limit_ - cursor_) >= bytes; }
+  [[nodiscard]] bool has_room(std::size_t bytes) const { return room() >= bytes; }
+  /// 0 if no frame is open.
+  [[nodiscard]] std::size_t room() const { return static_cast<std::size_t>(limit_ - cursor_); }
   /// Takes the next `bytes` of the frame, which must have room for them.
   std::byte* reserve(std::size_t bytes) { return std::exchange(cursor_, cursor_ + bytes); }
   [[nodiscard]] work_request& request() const { return *request_; }

@@ -54,6 +54,9 @@ enum class flush_mode : std::uint8_t { urgent_frames, all_frames };
 class outbox {
  public:
   static constexpr std::size_t bulk_bytes = 64 << 10;
+  /// TCP hands its device whole segments of under 64 KiB in all, which is 62,636 bytes with an MTU of 9000. A frame
+  /// that is just over that takes a second packet through the kernel.
+  static constexpr std::size_t segment_bytes = 61 << 10;
 
   outbox(rail_context& context, std::size_t channel)
       : context_(&context),
@@ -147,6 +150,17 @@ class outbox {
   bool confirm(link& on, std::uint64_t mark) {
     if (!on.out.has_asked(mark)) ask_for_ack(on);
     return on.out.has_landed(mark);
+  }
+
+  /// How many bytes a record can bring if its frame is to fit one TCP segment, with some short records after it. If
+  /// that is next to nothing, it sends the open frame first.
+  std::size_t room_in_segment(link& to) {
+    constexpr std::size_t margin = 1 << 10;
+    constexpr std::size_t most = segment_bytes - margin;
+    const std::size_t used = to.frame.is_open() ? context_->plan.frame_bytes - to.frame.room() : 0;
+    if (used + margin <= most) return (most - used) / buffer_arena::line * buffer_arena::line;
+    send_frame(to);  // if it cannot, `append` tries again
+    return most;
   }
 
   /// Has the link's open frame sent without waiting for more records.

@@ -149,10 +149,6 @@ class transfers {
   }
 
  private:
-  /// TCP hands its device whole segments of under 64 KiB in all, which is 62,636 bytes with an MTU of 9000. A frame
-  /// that is just over that takes a second packet through the kernel.
-  static constexpr std::uint64_t longest_copied_piece = 61 << 10;
-
   [[nodiscard]] bool by_rma(const resolved_descriptor& work, const window_route& local) const {
     return work.part.how().registered() && local.how.registered() && context_->plan.write;
   }
@@ -207,7 +203,7 @@ class transfers {
     if (puts && remote.copied() && !past_fence(work.to)) return false;
     const auto path = local.how.copied() ? wire::return_path::in_copied_reply : wire::return_path::in_reply;
     // Whole cache lines, so that the copier pads no piece and can join them.
-    const std::uint64_t most = std::min<std::uint64_t>(context_->longest_copy(), longest_copied_piece) /
+    const std::uint64_t most = std::min<std::uint64_t>(context_->longest_copy(), outbox::segment_bytes) /
                                buffer_arena::line * buffer_arena::line;
     while (done_ < work.item.bytes()) {
       const std::uint64_t piece = std::min(work.item.bytes() - done_, most);

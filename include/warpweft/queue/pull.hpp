@@ -14,9 +14,9 @@
 namespace warpweft::inline WARPWEFT_ABI::detail::queue {
 
 /// Says in an announcement where its `data` lies.
-inline void offer_for_pull(header& head, memory_ref data) {
+inline void offer_for_pull(header& head, memory_ref data, platform::segment_directory& segments) {
   if (data.on_host) head.address = reinterpret_cast<std::uintptr_t>(data.data);
-  const std::shared_ptr<platform::segment> around = platform::segment::find_around(data.data);
+  const std::shared_ptr<platform::segment> around = platform::segment::find_around(data.data, segments);
   if (!around || around->facts().handle.method == platform::export_method::none) return;
   head.segment = around->serial();
   head.place = platform::segment::distance(around->device_data(), data.data);

@@ -211,7 +211,7 @@ class receiver {
   /// The kernel reads another process three times slower than `memcpy`. So a sender that is waiting with nothing to
   /// copy gets every other piece of a long message.
   [[nodiscard]] bool shares_copying(const incoming& message) const {
-    return message.may_pull && message.source.where.process != nullptr && message.bytes >= 128 << 10 &&
+    return message.may_pull && message.source.where.process != nullptr && message.bytes >= 48 << 10 &&
            routes_.pool_of(routes_.rank()).on_host && routes_.is_waiting_idly(message.peer);
   }
 

@@ -45,7 +45,9 @@ class sender {
   std::shared_ptr<outgoing> send(int peer, std::uint64_t tag, memory_ref data, std::size_t bytes, bool is_ready) {
     peer_state& to = state_of(peer);
     const header head{.what = kind::eager, .number = ++last_number_, .tag = tag, .bytes = bytes};
-    if (to.envelopes != 0 && is_ready && try_eager(peer, head, data)) return nullptr;
+    const bool is_alone = std::exchange(to.latest_step, steps_) != steps_ && !unstarted_.contains(to.latest_number);
+    to.latest_number = head.number;
+    if (to.envelopes != 0 && is_ready && try_eager(peer, head, data, is_alone)) return nullptr;
     auto made = std::make_shared<outgoing>();
     made->is_send = true;
     made->peer = peer;
@@ -129,6 +131,7 @@ class sender {
 
   /// Starts the copies, and the puts that need none.
   void start_pieces() {
+    ++steps_;
     while (!cleared_.empty() && copier_.has_room()) {
       piece& next = cleared_.front();
       if (const memory_ref pool = routes_.pool_of(next.of->peer); pool.data != nullptr) {
@@ -237,13 +240,21 @@ class sender {
     std::size_t envelopes;
     std::list<std::shared_ptr<outgoing>> unannounced{};  // empty unless `envelopes` is 0
     std::size_t staged_bytes = 0;
+    std::uint64_t latest_number = 0;  // of a send
+    std::uint64_t latest_step = 0;    // and `steps_` at that time
   };
 
   peer_state& state_of(int peer) { return peers_[static_cast<std::size_t>(peer)]; }
 
-  bool try_eager(int peer, const header& head, memory_ref data) {
+  /// An eager message saves a round trip, and costs two copies. That pays for a longer one only if it `is_alone`, and
+  /// not one of a run to that peer.
+  bool try_eager(int peer, const header& head, memory_ref data, bool is_alone) {
+    constexpr std::size_t longest_in_run = 8 << 10;
     peer_state& to = state_of(peer);
-    if (!data.on_host || head.bytes > routes_.longest_eager(peer) || credit_for(head.bytes) > to.credit) return false;
+    if (!data.on_host || head.bytes > routes_.longest_eager(peer) || (head.bytes > longest_in_run && !is_alone) ||
+        credit_for(head.bytes) > to.credit) {
+      return false;
+    }
     to.credit -= credit_for(head.bytes);
     --to.envelopes;
     routes_.send(peer, head, {data.data, head.bytes});
@@ -253,10 +264,10 @@ class sender {
   void announce(outgoing& message) {
     header head{.what = kind::eager, .number = message.number, .tag = message.tag, .bytes = message.bytes};
     message.is_announced = true;
-    if (message.is_ready && try_eager(message.peer, head, message.memory)) {
+    if (message.is_ready && try_eager(message.peer, head, message.memory, false)) {
       return end_rest(message);
     }
-    if (routes_.shares_memory(message.peer)) offer_for_pull(head, message.memory);
+    if (routes_.shares_memory(message.peer)) offer_for_pull(head, message.memory, segments_);
     head.what = message.is_ready ? kind::announce_ready : kind::announce;
     --state_of(message.peer).envelopes;
     routes_.send(message.peer, head);
@@ -323,12 +334,14 @@ class sender {
   }
 
   transport& routes_;
+  platform::segment_directory& segments_ = platform::segments.get();  // which costs a system call
   extent_allocator staging_;
   piece_copier<piece> copier_;
   std::vector<peer_state> peers_;
   bool is_closed_ = false;
   std::uint64_t last_number_ = 0;
   std::uint64_t last_cookie_ = 0;
+  std::uint64_t steps_ = 1;
   // By number: those with a piece that has not started.
   ordered_map<std::uint64_t, std::shared_ptr<outgoing>> unstarted_;
 
