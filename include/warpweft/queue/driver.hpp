@@ -21,6 +21,7 @@
 #include <warpweft/platform/cpu/yield_policy.hpp>
 #include <warpweft/proxy/driver.hpp>
 #include <warpweft/queue/engine.hpp>
+#include <warpweft/util/exit_jobs.hpp>
 #include <warpweft/util/per_process.hpp>
 #include <warpweft/util/thread.hpp>
 
@@ -62,24 +63,13 @@ class driver {
   }
 
   /// Static objects are about to be destroyed. On return no request that is under way uses its caller's memory.
-  ///
-  /// `exit` may have interrupted a thread that holds any lock. So a new thread does the work, and if that gets stuck
-  /// the process leaves as if it had failed.
+  /// If that gets stuck, the process leaves as if it had failed.
   [[gnu::cold]] void exit_begins() noexcept {
-    using namespace std::chrono_literals;
     const engine::exit_state found = engine_.begin_exit();
     if (found == engine::exit_state::idle) return;
     try {
-      if (found == engine::exit_state::busy && !exit_is_failing) {
-        thread helper("exit", [this] { release_callers_memory(); });
-        steady_clock::time_point stuck_at;
-        for (std::uint64_t seen = ~changes_; !has_released_callers_; std::this_thread::sleep_for(200us)) {
-          if (std::exchange(seen, changes_) != changes_) stuck_at = deadline_after(15s);
-          if (steady_clock::now() > stuck_at) break;
-        }
-        if (has_released_callers_) return;
-        helper.abandon();
-      }
+      const bool may_go_on = found == engine::exit_state::busy && !exit_is_failing;
+      if (may_go_on && run_exit_jobs({[this] { release_callers_memory(); }}, changes_)) return;
     } catch (const std::exception& failure) {
       engine_.fail_world(status::out_of_resources, failure.what());
     }
@@ -187,7 +177,6 @@ class driver {
     }
     stop_polling();
     if (port_.has_failed()) await_halt();
-    has_released_callers_ = true;
   }
 
   /// No step begins any more, and the sources have been withdrawn. On return no member takes what they hold.
@@ -374,7 +363,6 @@ class driver {
   std::atomic<bool> is_leaving_{false};
   std::atomic<bool> is_stopping_{false};  // the constructor has failed
   std::atomic<bool> has_stopped_{false};  // by `stop_for_exit`
-  std::atomic<bool> has_released_callers_{false};
   std::mutex joining_;
   thread thread_;
 };

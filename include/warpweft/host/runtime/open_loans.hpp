@@ -1,7 +1,6 @@
 // Keeps a rank from ending while mapped peers have yet to read the memory that it has lent them.
 #pragma once
 
-#include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <exception>
@@ -86,27 +85,18 @@ class open_loans : public std::enable_shared_from_this<open_loans> {
   }
 
   /// A world that is open at exit ends after the GPU's runtime has. This handler is younger than the runtime's, and so
-  /// runs before it. As in `close_all`, a new thread does the work, and is abandoned if it gets stuck.
+  /// runs before it.
   [[gnu::cold]] static void settle_at_exit(int code, void* watched) noexcept try {
     const auto self =
         std::unique_ptr<std::weak_ptr<open_loans>>(static_cast<std::weak_ptr<open_loans>*>(watched))->lock();
     if (!self || code % 256 != 0 || !self->process_.is_current()) return;
-    thread settler("exit", [self] {
-      self->settle(false);
-      self->settled_ = true;
-    });
-    const steady_clock::time_point began = steady_clock::now();
-    while (!self->settled_ && steady_clock::now() - began - std::chrono::seconds(15) < self->timeout_) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
-    if (!self->settled_) settler.abandon();
+    run_exit_jobs({[self] { self->settle(false); }}, goodbye_steps);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the end of the world tries again
   }
 
   owner_process process_;
   job& control_;
   duration timeout_;
-  std::atomic<bool> settled_{false};
   std::mutex mutex_;
   std::vector<std::weak_ptr<const loan>> loans_;
   bool watches_exit_ = false;

@@ -4,24 +4,22 @@
 #include <dlfcn.h>
 
 #include <atomic>
-#include <chrono>
 #include <cstdint>
 #include <cstdlib>
-#include <exception>
+#include <functional>
 #include <memory>
 #include <mutex>
-#include <thread>
 #include <utility>
 #include <vector>
 
 #include <warpweft/host/runtime/world_core.hpp>
 #include <warpweft/proxy/driver.hpp>
+#include <warpweft/util/exit_jobs.hpp>
 #include <warpweft/util/per_process.hpp>
-#include <warpweft/util/thread.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail {
 
-/// A world that is closing increments this about once a second, so that `close_all` can tell that it is not stuck.
+/// A world that is closing increments this about once a second, so that `exit` can tell that it is not stuck.
 [[gnu::visibility("default")]] inline constinit std::atomic<std::uint64_t> goodbye_steps{0};
 
 /// Keeps the shared library that holds this code loaded, since handlers and threads will run it.
@@ -70,37 +68,18 @@ class open_worlds {
     kept_.push_back(std::move(core));
   }
 
-  /// `exit` may have interrupted a thread that holds any lock. So new threads close the worlds, and are abandoned if
-  /// they get stuck. They run concurrently, since several worlds may be ranks of one job.
+  /// The worlds close concurrently, since several may be ranks of one job.
   [[gnu::cold]] void close_all() {
-    using namespace std::chrono_literals;
     std::unique_lock lock(mutex_, std::defer_lock);
     if (!lock_during_exit(lock)) return;
     const std::vector<std::weak_ptr<world_core>> cores = std::exchange(cores_, {});
     lock.unlock();
 
-    std::vector<thread> closers;
+    std::vector<std::function<void()>> closers;
     for (const auto& each : cores) {
-      const std::shared_ptr<world_core> core = each.lock();
-      if (!core) continue;
-      ++closing_;
-      const auto close = [this, core] {
-        core->close(false);
-        --closing_;
-      };
-      try {
-        closers.emplace_back("exit", close);
-      } catch (const std::exception&) {
-        close();
-      }
+      if (const std::shared_ptr<world_core> core = each.lock()) closers.emplace_back([core] { core->close(false); });
     }
-    steady_clock::time_point stuck_at;
-    for (std::uint64_t seen = ~goodbye_steps; closing_ != 0; std::this_thread::sleep_for(1ms)) {
-      if (std::exchange(seen, goodbye_steps) != goodbye_steps) stuck_at = deadline_after(15s);
-      if (steady_clock::now() < stuck_at) continue;
-      for (thread& each : closers) each.abandon();
-      return;
-    }
+    run_exit_jobs(closers, goodbye_steps);
   }
 
  private:
@@ -108,7 +87,6 @@ class open_worlds {
   std::vector<std::weak_ptr<world_core>> cores_;
   bool watching_ = false;
   std::vector<std::shared_ptr<world_core>> kept_;
-  std::atomic<int> closing_{0};
 };
 
 /// Each shared library closes the worlds that it started.

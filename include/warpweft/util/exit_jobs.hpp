@@ -1,0 +1,48 @@
+// Work that must be done during `exit`, which may have interrupted a thread that holds any lock.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include <warpweft/util/system.hpp>
+#include <warpweft/util/thread.hpp>
+
+namespace warpweft::inline WARPWEFT_ABI::detail {
+
+/// Gives each job a new thread, or runs it here if there is none to be had. Returns true once all have ended. If
+/// `progress` stands still for 15 s, it abandons them and returns false.
+[[gnu::cold]] inline bool run_exit_jobs(const std::vector<std::function<void()>>& jobs,
+                                        const std::atomic<std::uint64_t>& progress) {
+  using namespace std::chrono_literals;
+  const auto running = std::make_shared<std::atomic<std::size_t>>(jobs.size());
+  std::vector<thread> threads;
+  for (const std::function<void()>& job : jobs) {
+    const auto run = [job, running] {
+      job();
+      --*running;
+    };
+    try {
+      threads.emplace_back("exit", run);
+    } catch (const std::exception&) {
+      run();
+    }
+  }
+  steady_clock::time_point stuck_at;
+  for (std::uint64_t seen = ~progress; *running != 0; std::this_thread::sleep_for(200us)) {
+    if (std::exchange(seen, progress) != progress) stuck_at = deadline_after(15s);
+    if (steady_clock::now() < stuck_at) continue;
+    for (thread& each : threads) each.abandon();
+    return false;
+  }
+  return true;
+}
+
+}  // namespace warpweft::inline WARPWEFT_ABI::detail
