@@ -87,7 +87,7 @@ TEST_CASE("each write of an unfinished batch completes exactly once", "[endpoint
   connected_rank& from = net.at(0);
   std::multiset<fabric::context*> waiting;
   for (std::size_t i = 0; i < writes; ++i) {
-    const fabric::endpoint::transfer next = net.put(from, 1, 64, 64 * i);
+    const fabric::transfer next = net.put(from, 1, 64, 64 * i);
     net.post([&] { return from.link->write(next, plain_write, 0, true); });
     waiting.insert(next.op);
   }

@@ -114,7 +114,7 @@ struct network {
 
   fabric::context* op() { return &contexts.emplace_back(); }
 
-  fabric::endpoint::transfer put(connected_rank& from, int peer, std::size_t bytes, std::size_t offset = 0) {
+  fabric::transfer put(connected_rank& from, int peer, std::size_t bytes, std::size_t offset = 0) {
     const fabric::region& to = at(peer).region;
     return {peer, from.source() + (offset / 4), from.region.descriptor(), bytes, to.address() + half + offset, to.key(),
             op()};

@@ -25,7 +25,7 @@ struct device_window {
   device_window(network& in, memory_interface whose)
       : net(in), rank(in.at(0)), region(rank.link->register_memory(page.for_nic(whose))) {}
 
-  [[nodiscard]] fabric::endpoint::transfer with_host(std::size_t offset) const {
+  [[nodiscard]] fabric::transfer with_host(std::size_t offset) const {
     return {0,       page.for_nic().data, region.descriptor(), 4, rank.region.address() + offset, rank.region.key(),
             net.op()};
   }

@@ -17,13 +17,12 @@ inline void on_uet(fabric::request& wanted) {
 }
 
 /// What the model says as it ends a process that does `misuse` with a transfer that is otherwise right.
-inline std::string complaint(
-    const std::function<void(network&, fabric::endpoint&, fabric::endpoint::transfer)>& misuse) {
+inline std::string complaint(const std::function<void(network&, fabric::endpoint&, fabric::transfer)>& misuse) {
   network net(1, on_uet);
   return last_words([&] { misuse(net, *net.at(0).link, net.put(net.at(0), 0, 64)); });
 }
 
-inline void write(network& net, const fabric::endpoint::transfer& what) {
+inline void write(network& net, const fabric::transfer& what) {
   net.post([&] { return net.at(0).link->write(what, plain_write, 0, false); });
 }
 
@@ -140,7 +139,7 @@ TEST_CASE("what the model writes into device memory is invisible until a read fl
   connected_rank& rank = net.at(0);
   const fabric::region window = rank.link->register_memory(device.for_nic());
   const auto with = [&](const fabric::region& remote) {
-    return fabric::endpoint::transfer{0, rank.source(), rank.region.descriptor(), 4, 0, remote.key(), net.op()};
+    return fabric::transfer{0, rank.source(), rank.region.descriptor(), 4, 0, remote.key(), net.op()};
   };
   net.post([&] { return rank.link->write(with(window), until_delivered, 0, false); });
   net.await([&] { return rank.seen.size() == 1; });
@@ -154,7 +153,7 @@ TEST_CASE("what the model writes into device memory is invisible until a read fl
 }
 
 TEST_CASE("the model ends a caller that breaks libfabric's contract", "[uet]") {
-  using transfer = fabric::endpoint::transfer;
+  using transfer = fabric::transfer;
   const variable profile("WW_TEST_NIC", "uet-base");
   const auto changed = [](auto change) {
     return complaint([&](network& net, fabric::endpoint&, transfer what) { change(what), write(net, what); });

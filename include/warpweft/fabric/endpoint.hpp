@@ -3,7 +3,6 @@
 
 #include <rdma/fi_cm.h>
 #include <rdma/fi_endpoint.h>
-#include <rdma/fi_rma.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,6 +12,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -21,13 +21,9 @@
 #include <warpweft/fabric/close_on_exec.hpp>
 #include <warpweft/fabric/completion_queue.hpp>
 #include <warpweft/fabric/domain.hpp>
+#include <warpweft/fabric/post_batcher.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::fabric {
-
-/// The caller derives its work requests from this. It belongs to the provider from the post until the completion.
-struct alignas(8) context {
-  std::array<std::byte, sizeof(fi_context2)> provider_space;
-};
 
 enum class posted : std::uint8_t {
   yes,
@@ -48,25 +44,14 @@ class endpoint {
  public:
   static constexpr std::size_t longest_address = 256;
 
-  struct transfer {
-    int peer;
-    void* local;
-    void* descriptor;
-    std::size_t bytes;
-    std::uint64_t address;
-    std::uint64_t key;
-    context* op;
-  };
-
   /// The caller holds `setup_mutex`.
   [[gnu::cold]] endpoint(info_ptr info, profile traits, int numa_node, int ranks)
       : domain_(std::make_shared<domain>(std::move(info))),
         traits_(std::move(traits)),
         nic_(domain_->info().domain_attr->name),
         numa_node_(numa_node),
-        batches_(!traits_.software && !quirks_of(traits_.name).no_batching),
-        ranks_(static_cast<std::size_t>(ranks)) {
-    next_.linked();
+        ranks_(static_cast<std::size_t>(ranks)),
+        posts_(!traits_.software && !quirks_of(traits_.name).no_batching) {
     open();
   }
   endpoint(const endpoint&) = delete;
@@ -163,17 +148,7 @@ class endpoint {
   // These two are the halves of `write`. A caller that builds its `transfer` between them holds fewer values while
   // libfabric runs. If the first returns true, the second must follow at once.
 
-  /// A NIC may delay FI_MORE work until a post without that flag, and the caller may never make one. So the latest
-  /// operation of a batch is held back. The next post issues it here with FI_MORE, or `poll` issues it without.
-  bool make_room(int peer) {
-    if (!parked_.empty() && is_parked(peer)) [[unlikely]]
-      return false;
-    if (held_ && issue(next_, FI_MORE) != 0) [[unlikely]] {  // a post that fails ends the NIC's batch too
-      park();
-      return next_.peer != peer;
-    }
-    return true;
-  }
+  bool make_room(int peer) { return posts_.make_room(peer); }
 
   posted write_into_room(const transfer& what, const write_mode& how, std::uint32_t cq_data, bool more) {
     return post(what, verb::write, cq_data, how.flags_, more);
@@ -188,7 +163,7 @@ class endpoint {
   std::size_t poll(const Visit& visit) {
     completion failure{};
     ssize_t count = -FI_EAVAIL;
-    if ((!held_ && parked_.empty()) || issue_kept(failure)) {
+    if (!posts_.keeps_any() || issue_kept(failure)) {
       count = fi_cq_read(queue_->get(), entries_.data(), entries_.size());
       if (count < 0 && (count == -FI_EAGAIN || !read_error(count, failure))) return 0;
     }
@@ -211,7 +186,7 @@ class endpoint {
   [[nodiscard]] int wait_descriptor() const { return queue_ ? queue_->descriptor() : -1; }
 
   /// True if poll(2) on `wait_descriptor` will see the next event.
-  bool may_sleep() { return !held_ && parked_.empty() && queue_->may_sleep(); }
+  bool may_sleep() { return !posts_.keeps_any() && queue_->may_sleep(); }
 
   [[nodiscard]] std::string last_error() const { return describe(last_error_); }
   static std::string describe(int error) { return fi_strerror(error); }
@@ -219,8 +194,7 @@ class endpoint {
   /// After this no buffer is touched again, and only destruction is allowed. Regions may be destroyed later.
   [[gnu::cold]] void shut_down() {
     if (!endpoint_) return;
-    held_ = false;
-    parked_.clear();
+    posts_.reset(nullptr);
     close_when_idle(std::chrono::seconds(1));
     [[maybe_unused]] const fid_ep* closed = endpoint_.release();  // or else left open, and never polled again
   }
@@ -230,8 +204,7 @@ class endpoint {
   /// Ends every connection and drops every post, with no completion. Nothing that was sent to this endpoint lands
   /// afterwards. The regions stay, or `reopen` renews them. Throws if the provider refuses.
   [[gnu::cold]] void close() {
-    held_ = false;
-    parked_.clear();
+    posts_.reset(nullptr);
     if (enabled_ && quirks_of(traits_.name).sockets) refuse_connections();
     // A device that has been reset or removed gives FI_EIO. Its endpoint is then leaked, and can place nothing.
     if (const int code = endpoint_ ? close_when_idle(std::chrono::seconds(10)) : 0; code != -FI_EIO)
@@ -265,28 +238,6 @@ class endpoint {
  private:
   static constexpr std::size_t poll_batch = 256;
 
-  enum class verb : std::uint8_t { send, write, read };
-
-  /// A post in libfabric's own structures, so that one that was held back is issued with no further copy.
-  struct prepared_post {
-    iovec local;
-    void* descriptor;
-    fi_rma_iov remote;
-    fi_msg_rma message;
-    std::uint64_t flags;
-    int peer;
-    verb kind;
-
-    /// Points `message` at the members above it, wherever this object now lies.
-    prepared_post& linked() {
-      message.msg_iov = &local;
-      message.desc = &descriptor;
-      message.rma_iov = &remote;
-      message.iov_count = message.rma_iov_count = 1;
-      return *this;
-    }
-  };
-
   void open() {
     queue_ = std::make_unique<completion_queue>(*domain_, quirks_of(traits_.name), traits_.arrivals);
     open_address_vector();
@@ -318,6 +269,7 @@ class endpoint {
     fid_ep* opened = nullptr;
     domain_->check(fi_endpoint(domain_->get(), endpoint_info_.get(), &opened, nullptr), "fi_endpoint");
     endpoint_.reset(opened);
+    posts_.reset(opened);
     domain_->check(fi_ep_bind(opened, &addresses_->fid, 0), "fi_ep_bind");
     queue_->bind(*domain_, opened);
     forbid_runtime_calls();
@@ -378,50 +330,14 @@ class endpoint {
 
   /// `make_room` has returned true.
   posted post(const transfer& what, verb kind, std::uint32_t data, const std::uint64_t& flags, bool more) {
-    next_.message.data = data;
-    next_.kind = kind;
-    next_.peer = what.peer;
-    next_.message.addr = peers_[static_cast<std::size_t>(what.peer)];
-    next_.message.context = what.op;
-    next_.local = {what.local, what.bytes};
-    next_.descriptor = what.descriptor;
-    next_.remote = {what.address, what.bytes, what.key};
-    next_.flags = flags;
-    held_ = more && batches_;
-    return held_ ? posted::yes : outcome(issue(next_, 0));
+    return outcome(posts_.post(what, peers_[static_cast<std::size_t>(what.peer)], kind, data, flags, more));
   }
 
-  [[nodiscard, gnu::noinline]] bool is_parked(int peer) const {
-    return std::any_of(parked_.begin(), parked_.end(), [&](const prepared_post& kept) { return kept.peer == peer; });
-  }
-
-  [[gnu::noinline]] void park() {
-    parked_.push_back(next_);
-    held_ = false;
-  }
-
-  /// Ends the batch, and retries the parked posts. Returns false if one failed, and then fills `failure` with its
-  /// completion.
+  /// Returns false if a post failed, and then fills `failure` with its completion.
   bool issue_kept(completion& failure) {
-    if (held_) park();
-    for (std::size_t i = parked_.size(); i-- > 0;) {
-      const posted result = outcome(issue(parked_[i].linked(), 0));
-      if (result == posted::again) continue;
-      failure = {static_cast<context*>(parked_[i].message.context), false, 0, 0, last_error_};
-      parked_[i] = parked_.back();
-      parked_.pop_back();
-      if (result == posted::failed) return false;
-    }
-    return true;
-  }
-
-  ssize_t issue(prepared_post& op, std::uint64_t more) {
-    const fi_msg_rma& rma = op.message;
-    if (op.kind == verb::write) [[likely]]
-      return fi_writemsg(endpoint_.get(), &rma, op.flags | more);
-    if (op.kind == verb::read) return fi_readmsg(endpoint_.get(), &rma, op.flags | more);
-    const fi_msg message{&op.local, &op.descriptor, 1, rma.addr, rma.context, 0};
-    return fi_sendmsg(endpoint_.get(), &message, op.flags | more);
+    const std::optional<post_batcher::failure> refused = posts_.issue_kept();
+    if (refused) failure = {refused->op, false, 0, 0, last_error_ = refused->error};
+    return !refused;
   }
 
   posted outcome(ssize_t code) {
@@ -459,14 +375,11 @@ class endpoint {
   std::string device_refusal_;
   std::string reopen_refusal_;
   int numa_node_;
-  bool batches_;
   std::size_t ranks_;
   bool standby_ = false;
   bool enabled_ = false;
   int last_error_ = 0;
-  prepared_post next_{};
-  bool held_ = false;                  // `next_` has yet to be issued
-  std::vector<prepared_post> parked_;  // refused after being held; to keep order, each blocks posts to its peer
+  post_batcher posts_;
   std::array<fi_cq_data_entry, poll_batch> entries_{};
 };
 

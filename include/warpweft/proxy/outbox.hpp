@@ -114,7 +114,7 @@ class outbox {
 
   /// Posts an RMA write. The peer applies the link's next frame only after this write has landed. False means that the
   /// caller must try again later.
-  bool write(link& to, const fabric::endpoint::transfer& what, bool to_device) {
+  bool write(link& to, const fabric::transfer& what, bool to_device) {
     // Send the open frame first, so that its signals do not wait behind a large write that came after them.
     if (what.bytes >= bulk_bytes && to.frame.is_open() && !send_frame(to)) return false;
     if (!make_room(to, what.bytes) || !write_into_room(to, what, to_device)) return false;
@@ -129,7 +129,7 @@ class outbox {
            to.out.may_write(std::max(bytes, least_charge_)) && nic_->make_room(to.peer);
   }
 
-  bool write_into_room(link& to, const fabric::endpoint::transfer& what, const bool& to_device) {
+  bool write_into_room(link& to, const fabric::transfer& what, const bool& to_device) {
     if (!post_write(to, what, to.out.next_slot())) return false;
     to.out.wrote(std::max(what.bytes, least_charge_), to_device);
     if (to.out.unasked_bytes() >= ack_interval_ && !to.frame.wants_ack()) ask_for_ack(to);
@@ -137,7 +137,7 @@ class outbox {
   }
 
   /// Posts a write again that the frame in `slot` covers. False means that the caller must try again later.
-  [[gnu::cold]] bool write_again(link& to, const fabric::endpoint::transfer& what, std::uint32_t slot) {
+  [[gnu::cold]] bool write_again(link& to, const fabric::transfer& what, std::uint32_t slot) {
     return nic_->make_room(to.peer) && post_write(to, what, slot);
   }
 
@@ -275,7 +275,7 @@ class outbox {
     return at;
   }
 
-  bool post_write(link& to, const fabric::endpoint::transfer& what, std::uint32_t slot) {
+  bool post_write(link& to, const fabric::transfer& what, std::uint32_t slot) {
     const fabric::posted outcome = nic_->write_into_room(what, write_mode_, first_arrival_ + slot, true);
     if (!context_->accepted(outcome, &to)) return false;
     if (order_ == ordering::by_delivery) to.deliveries.write_posted();
@@ -426,13 +426,13 @@ class outbox {
   bool write_back(link& to, const window_route& window, const answer& owed) {
     work_request* op = to.answers.writes_in_flight() < link_answers ? small_.next(purpose::answer, to) : nullptr;
     if (op == nullptr) return false;
-    const fabric::endpoint::transfer what{to.peer,
-                                          window.data + owed.asked.offset(),
-                                          window.descriptors[context_->rail],
-                                          owed.asked.operand,
-                                          owed.details.operand,
-                                          owed.details.key,
-                                          op};
+    const fabric::transfer what{to.peer,
+                                window.data + owed.asked.offset(),
+                                window.descriptors[context_->rail],
+                                owed.asked.operand,
+                                owed.details.operand,
+                                owed.details.key,
+                                op};
     const bool to_device = owed.asked.modifier() == static_cast<unsigned>(wire::return_path::write_to_device);
     if (!write(to, what, to_device)) return false;
     small_.take();

@@ -164,7 +164,7 @@ class rail_context {
   /// Starts a flush if one is wanted and none is running. One flush serves everyone who asked before it started.
   void start_flush() {
     if (flush_wanted_ <= count.flushes || flushes_ended_ != count.flushes) return;
-    const fabric::endpoint::transfer read{
+    const fabric::transfer read{
         rank,   flush_.buffer, buffer_descriptor(), sizeof(std::uint64_t), flush_source_.address, flush_source_.key,
         &flush_};
     if (accepted(endpoint_->read(read, false), nullptr)) ++count.flushes;

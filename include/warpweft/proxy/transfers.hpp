@@ -73,9 +73,9 @@ class transfers {
       if (in_flight_.is_full() || !out_.make_room(*known.to, bytes)) break;
       link& to = *known.to;
       in_flight_op& entry = in_flight_.prepare(purpose::write, to, position);
-      const fabric::endpoint::transfer what{to.peer, known.source + item.local_offset(), known.registration,
-                                            bytes,   known.target.address + item.offset, known.target.key,
-                                            &entry};
+      const fabric::transfer what{to.peer, known.source + item.local_offset(), known.registration,
+                                  bytes,   known.target.address + item.offset, known.target.key,
+                                  &entry};
       if (!out_.write_into_room(to, what, known.to_device)) break;
       commit(entry, {known.head, item.offset, item.first, bytes}, 0, bytes);
       ++to.statistics.operations;
@@ -130,7 +130,7 @@ class transfers {
     const window_route* local = has_source ? local_side(item) : nullptr;
     if (remote == nullptr) refuse_window(item.window());
     if (remote == nullptr || (has_source && local == nullptr)) return false;
-    const fabric::endpoint::transfer what =
+    const fabric::transfer what =
         rma({item, entry.position, *entry.on, *remote, {}}, entry.skip,
             has_source ? local->data + item.local_offset() + entry.skip : entry.buffer,
             has_source ? local->descriptors[context_->rail] : context_->buffer_descriptor(), entry.bytes, &entry);
@@ -265,8 +265,8 @@ class transfers {
     return false;
   }
 
-  fabric::endpoint::transfer rma(const resolved_descriptor& work, std::uint64_t skip, std::byte* local,
-                                 void* registration, std::uint64_t bytes, in_flight_op* entry) const {
+  fabric::transfer rma(const resolved_descriptor& work, std::uint64_t skip, std::byte* local, void* registration,
+                       std::uint64_t bytes, in_flight_op* entry) const {
     const rma_target& target = work.window.target(context_->rail_of(work.to.peer), work.to.peer);
     return {work.to.peer, local, registration, bytes, target.address + work.item.offset + skip, target.key, entry};
   }
@@ -307,7 +307,7 @@ class transfers {
     return true;
   }
 
-  bool post_read(link& from, const fabric::endpoint::transfer& what) {
+  bool post_read(link& from, const fabric::transfer& what) {
     if (!context_->accepted(context_->endpoint().read(what, true), &from)) return false;
     ++context_->count.reads_posted;
     from.reads.posted(what.bytes);

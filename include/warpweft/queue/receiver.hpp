@@ -15,6 +15,7 @@
 #include <warpweft/queue/credit.hpp>
 #include <warpweft/queue/incoming.hpp>
 #include <warpweft/queue/piece_copier.hpp>
+#include <warpweft/queue/piece_plan.hpp>
 #include <warpweft/queue/unprobed_list.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::queue {
@@ -94,7 +95,7 @@ class receiver {
   /// Tells sources where their next pieces go, one piece for each in turn.
   void clear_pieces() {
     buffering_.choose(
-        receiving_ != 0, [this](int peer) { return pacing_for(peer).window; },
+        receiving_ != 0, [this](int peer) { return pacing_for(routes_, peer).window; },
         [this](const std::shared_ptr<incoming>& message) { schedule(message); });
     while (!turns_.empty() && !pool_.is_full()) {
       const int peer = turns_.front();
@@ -193,38 +194,11 @@ class receiver {
     }
   };
 
-  struct pacing {
-    std::size_t window;  // the most that one source has in flight
-    std::size_t piece;
-  };
-
-  /// For a GPU's runtime, and for pulls.
-  static constexpr pacing long_copies{4 * longest_piece, longest_piece};
-
-  /// CPUs that pass data through shared memory want it to stay in the cache.
-  [[nodiscard]] pacing pacing_for(int peer) const {
-    const memory_ref pool = routes_.pool_of(peer);
-    if (pool.data == nullptr) return {4 << 20, 1 << 20};
-    return pool.on_host ? pacing{2 << 20, 256 << 10} : long_copies;
-  }
-
-  /// The kernel reads another process three times slower than `memcpy`. So a sender that is waiting with nothing to
-  /// copy gets every other piece of a long message.
-  [[nodiscard]] bool shares_copying(const incoming& message) const {
-    return message.may_pull && message.source.where.process != nullptr && message.bytes >= 48 << 10 &&
-           routes_.pool_of(routes_.rank()).on_host && routes_.is_waiting_idly(message.peer);
-  }
-
   /// False if its source has enough in flight.
   bool clear_piece(const std::shared_ptr<incoming>& message, source_state& from) {
-    const bool shares = shares_copying(*message);
-    const bool pulls = message->may_pull && !(shares && message->senders_turn);
-    const pacing best = pulls && !shares ? long_copies : pacing_for(message->peer);
-    const std::size_t window = pulls ? best.window : std::min(best.window, pool_.share_for(from.in_flight));
-    const std::size_t half = std::max<std::size_t>(window / 2048, 1) * 1024;
+    const auto [bytes, pulls] = plan_piece(routes_, *message, from.in_flight, pool_.share_for(from.in_flight));
+    if (bytes == 0) return false;
     const extent rest = message->uncleared();
-    const std::size_t bytes = std::min({rest.bytes, half, best.piece, shares ? padded(message->bytes / 2) : SIZE_MAX});
-    if (from.in_flight != 0 && from.in_flight + bytes > window) return false;
     const extent place = pulls ? extent{0, bytes} : pool_.take_up_to(bytes);
     if (pulls) {
       ++message->pulls;
