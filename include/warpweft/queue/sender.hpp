@@ -144,6 +144,7 @@ class sender {
       record_put(std::move(cleared_.front()));
       cleared_.pop_front();
     }
+    report_puts();
     while (!unstaged_.empty() && copier_.has_room() && stage_next()) {
     }
   }
@@ -153,7 +154,7 @@ class sender {
 
   /// Returns whether any had ended.
   bool end_copies() {
-    return copier_.end_copies([this](piece& done, bool /*was_read*/) {
+    const bool any = copier_.end_copies([this](piece& done, bool /*was_read*/) {
       outgoing& message = *done.of;
       const bool goes_on = !message.failure && !routes_.has_left(message.peer) && !exit_is_failing;
       message.piece_ended(done.place.bytes);
@@ -167,6 +168,8 @@ class sender {
         unstage(done);
       }
     });
+    report_puts();
+    return any;
   }
 
   void put_ended(std::uint64_t cookie) {
@@ -328,9 +331,17 @@ class sender {
     routes_.send(done.of->peer, {.what = kind::landed, .number = done.of->number, .place = done.place.offset});
   }
 
+  /// A message between two long puts costs a frame of its own, so several puts are reported together.
   void record_put(piece&& posted) {
-    send_landed(posted);
+    constexpr std::size_t most = 1 << 20;  // bytes, which the receiver cannot copy out meanwhile
+    unreported_bytes_ += posted.place.bytes;
     putting_.emplace_hint(putting_.end(), last_cookie_, std::move(posted));
+    if (unreported_bytes_ >= most) report_puts();
+  }
+
+  void report_puts() {
+    while (last_reported_ != last_cookie_) send_landed(putting_.at(++last_reported_));
+    unreported_bytes_ = 0;
   }
 
   transport& routes_;
@@ -341,6 +352,8 @@ class sender {
   bool is_closed_ = false;
   std::uint64_t last_number_ = 0;
   std::uint64_t last_cookie_ = 0;
+  std::uint64_t last_reported_ = 0;  // the cookie of the last put that its receiver has been told of
+  std::size_t unreported_bytes_ = 0;
   std::uint64_t steps_ = 1;
   // By number: those with a piece that has not started.
   ordered_map<std::uint64_t, std::shared_ptr<outgoing>> unstarted_;
