@@ -330,7 +330,7 @@ class endpoint {
 
   /// `make_room` has returned true.
   posted post(const transfer& what, verb kind, std::uint32_t data, const std::uint64_t& flags, bool more) {
-    return outcome(posts_.post(what, peers_[static_cast<std::size_t>(what.peer)], kind, data, flags, more));
+    return outcome(posts_.post(what, peers_, kind, data, flags, more));
   }
 
   /// Returns false if a post failed, and then fills `failure` with its completion.

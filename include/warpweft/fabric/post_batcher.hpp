@@ -68,12 +68,12 @@ class post_batcher {
   }
 
   /// `make_room` has returned true. Returns libfabric's code.
-  ssize_t post(const transfer& what, const fi_addr_t& to, verb kind, std::uint32_t data, const std::uint64_t& flags,
-               bool more) {
+  ssize_t post(const transfer& what, const std::vector<fi_addr_t>& peers, verb kind, std::uint32_t data,
+               const std::uint64_t& flags, bool more) {
     next_.message.data = data;
     next_.kind = kind;
     next_.peer = what.peer;
-    next_.message.addr = to;
+    next_.message.addr = peers[static_cast<std::size_t>(what.peer)];
     next_.message.context = what.op;
     next_.local = {what.local, what.bytes};
     next_.descriptor = what.descriptor;

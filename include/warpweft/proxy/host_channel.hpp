@@ -166,7 +166,7 @@ class host_channel final : public host_port, descriptor_source, message_receiver
   bool perform(channel& reader, pending& next) const {
     port_put& what = next.what;
     const strategy& plan = rails_.plan();
-    // TCP's cost is mostly for each segment. So a put that goes in frames is cut to fill them. A message stays whole.
+    // TCP's cost is mostly for each segment. So a short put is cut to fill the frames. A message stays whole.
     const bool fills_frames = next.does == action::put && what.bytes <= plan.eager_bytes;
     // A piece that was split over the rails would hold up every peer's next message until it had landed.
     const std::uint64_t unsplit = reader.data_path().splitter().longest_unsplit() / 4096 * 4096;

@@ -331,9 +331,10 @@ class sender {
     routes_.send(done.of->peer, {.what = kind::landed, .number = done.of->number, .place = done.place.offset});
   }
 
-  /// A message between two long puts costs a frame of its own, so several puts are reported together.
+  /// A message between two long puts costs a frame of its own, so several puts are reported together. But the
+  /// receiver cannot copy out what has not been reported, so that is limited.
   void record_put(piece&& posted) {
-    constexpr std::size_t most = 1 << 20;  // bytes, which the receiver cannot copy out meanwhile
+    constexpr std::size_t most = 1 << 20;
     unreported_bytes_ += posted.place.bytes;
     putting_.emplace_hint(putting_.end(), last_cookie_, std::move(posted));
     if (unreported_bytes_ >= most) report_puts();
@@ -345,7 +346,7 @@ class sender {
   }
 
   transport& routes_;
-  platform::segment_directory& segments_ = platform::segments.get();  // which costs a system call
+  platform::segment_directory& segments_ = platform::segments.get();  // kept, since `get` makes a system call
   extent_allocator staging_;
   piece_copier<piece> copier_;
   std::vector<peer_state> peers_;
@@ -354,7 +355,7 @@ class sender {
   std::uint64_t last_cookie_ = 0;
   std::uint64_t last_reported_ = 0;  // the cookie of the last put that its receiver has been told of
   std::size_t unreported_bytes_ = 0;
-  std::uint64_t steps_ = 1;
+  std::uint64_t steps_ = 1;  // calls of `start_pieces`; sends to a peer with none between them are a run
   // By number: those with a piece that has not started.
   ordered_map<std::uint64_t, std::shared_ptr<outgoing>> unstarted_;
 

@@ -17,10 +17,15 @@
 
 namespace warpweft::inline WARPWEFT_ABI::detail {
 
-/// Gives each job a new thread, or runs it here if there is none to be had. Returns true once all have ended. If
-/// `progress` stands still for 15 s, it abandons them and returns false.
+struct exit_job_limits {
+  duration grace{};           // for `progress` to stand still, on top of 15 s
+  bool may_run_here = false;  // with no limit, if a thread cannot be started. Otherwise that throws.
+};
+
+/// Gives each job a new thread. Returns true once all have ended. If `progress` stands still for too long, it abandons
+/// them and returns false.
 [[gnu::cold]] inline bool run_exit_jobs(const std::vector<std::function<void()>>& jobs,
-                                        const std::atomic<std::uint64_t>& progress) {
+                                        const std::atomic<std::uint64_t>& progress, exit_job_limits limits = {}) {
   using namespace std::chrono_literals;
   const auto running = std::make_shared<std::atomic<std::size_t>>(jobs.size());
   std::vector<thread> threads;
@@ -32,13 +37,14 @@ namespace warpweft::inline WARPWEFT_ABI::detail {
     try {
       threads.emplace_back("exit", run);
     } catch (const std::exception&) {
+      if (!limits.may_run_here) throw;
       run();
     }
   }
-  steady_clock::time_point stuck_at;
+  steady_clock::time_point last_progress;
   for (std::uint64_t seen = ~progress; *running != 0; std::this_thread::sleep_for(200us)) {
-    if (std::exchange(seen, progress) != progress) stuck_at = deadline_after(15s);
-    if (steady_clock::now() < stuck_at) continue;
+    if (std::exchange(seen, progress) != progress) last_progress = steady_clock::now();
+    if (steady_clock::now() - last_progress - 15s < limits.grace) continue;
     for (thread& each : threads) each.abandon();
     return false;
   }

@@ -90,7 +90,7 @@ class open_loans : public std::enable_shared_from_this<open_loans> {
     const auto self =
         std::unique_ptr<std::weak_ptr<open_loans>>(static_cast<std::weak_ptr<open_loans>*>(watched))->lock();
     if (!self || code % 256 != 0 || !self->process_.is_current()) return;
-    run_exit_jobs({[self] { self->settle(false); }}, goodbye_steps);
+    run_exit_jobs({[self] { self->settle(false); }}, goodbye_steps, {.grace = self->timeout_});
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the end of the world tries again
   }
 

@@ -79,7 +79,7 @@ class open_worlds {
     for (const auto& each : cores) {
       if (const std::shared_ptr<world_core> core = each.lock()) closers.emplace_back([core] { core->close(false); });
     }
-    run_exit_jobs(closers, goodbye_steps);
+    run_exit_jobs(closers, goodbye_steps, {.may_run_here = true});
   }
 
  private:
