@@ -257,9 +257,15 @@ class driver {
     stop_polling();
     std::unique_lock lock(sleeping_);
     if (!has_released_) word_.end_standby();
-    ++sleepers_;
+    add_sleepers(1);
     if (changes_ == seen) changed_.wait_until(lock, until);
-    --sleepers_;
+    add_sleepers(-1);
+  }
+
+  /// The caller holds `sleeping_`.
+  void add_sleepers(int count) {
+    const int all = sleepers_ += count;
+    if (!has_released_) engine_.routes().show_sleeping_callers(all);
   }
 
   void stop_polling() {

@@ -26,7 +26,7 @@ inline pacing pacing_for(const transport& routes, int peer) {
 }
 
 /// The kernel reads another process three times slower than `memcpy`. So a sender that is waiting with nothing to copy
-/// gets every other piece of a long message.
+/// gets every other piece of a long message, and all of them while the receiver has pieces to copy out.
 inline bool shares_copying(const transport& routes, const incoming& message) {
   return message.may_pull && message.source.where.process != nullptr && message.bytes >= 48 << 10 &&
          routes.pool_of(routes.rank()).on_host && routes.is_waiting_idly(message.peer);
@@ -37,17 +37,22 @@ struct piece_plan {
   bool is_pulled;
 };
 
-/// The message's next piece. Its source has `in_flight` bytes, and may have `pool_share` of the pool.
-inline piece_plan plan_piece(const transport& routes, const incoming& message, std::size_t in_flight,
-                             std::size_t pool_share) {
+struct receiver_load {
+  std::size_t in_flight;   // bytes from the message's source
+  std::size_t pool_share;  // the most that this source may have
+  bool has_copies;         // pieces are waiting for the receiver to copy them
+};
+
+/// The message's next piece.
+inline piece_plan plan_piece(const transport& routes, const incoming& message, const receiver_load& load) {
   const bool shares = shares_copying(routes, message);
-  const bool pulls = message.may_pull && !(shares && message.senders_turn);
+  const bool pulls = message.may_pull && !(shares && (message.senders_turn || load.has_copies));
   const pacing best = pulls && !shares ? long_copies : pacing_for(routes, message.peer);
-  const std::size_t window = pulls ? best.window : std::min(best.window, pool_share);
+  const std::size_t window = pulls ? best.window : std::min(best.window, load.pool_share);
   const std::size_t half = std::max<std::size_t>(window / 2048, 1) * 1024;
   const std::size_t bytes =
       std::min({message.uncleared().bytes, half, best.piece, shares ? padded(message.bytes / 2) : SIZE_MAX});
-  return {in_flight != 0 && in_flight + bytes > window ? 0 : bytes, pulls};
+  return {load.in_flight != 0 && load.in_flight + bytes > window ? 0 : bytes, pulls};
 }
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::queue

@@ -13,11 +13,17 @@
 
 namespace warpweft::inline WARPWEFT_ABI::detail::queue {
 
+/// The segment around `data`, if peers may have mapped it. Otherwise null.
+inline std::shared_ptr<platform::segment> find_shared(memory_ref data, platform::segment_directory& segments) {
+  std::shared_ptr<platform::segment> around = platform::segment::find_around(data.data, segments);
+  return around && around->facts().handle.method != platform::export_method::none ? around : nullptr;
+}
+
 /// Says in an announcement where its `data` lies.
 inline void offer_for_pull(header& head, memory_ref data, platform::segment_directory& segments) {
   if (data.on_host) head.address = reinterpret_cast<std::uintptr_t>(data.data);
-  const std::shared_ptr<platform::segment> around = platform::segment::find_around(data.data, segments);
-  if (!around || around->facts().handle.method == platform::export_method::none) return;
+  const std::shared_ptr<platform::segment> around = find_shared(data, segments);
+  if (!around) return;
   head.segment = around->serial();
   head.place = platform::segment::distance(around->device_data(), data.data);
 }

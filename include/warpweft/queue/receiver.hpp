@@ -196,7 +196,8 @@ class receiver {
 
   /// False if its source has enough in flight.
   bool clear_piece(const std::shared_ptr<incoming>& message, source_state& from) {
-    const auto [bytes, pulls] = plan_piece(routes_, *message, from.in_flight, pool_.share_for(from.in_flight));
+    const auto [bytes, pulls] =
+        plan_piece(routes_, *message, {from.in_flight, pool_.share_for(from.in_flight), !deliverable_.empty()});
     if (bytes == 0) return false;
     const extent rest = message->uncleared();
     const extent place = pulls ? extent{0, bytes} : pool_.take_up_to(bytes);

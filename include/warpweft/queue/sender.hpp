@@ -250,14 +250,13 @@ class sender {
   peer_state& state_of(int peer) { return peers_[static_cast<std::size_t>(peer)]; }
 
   /// An eager message saves a round trip, and costs two copies. That pays for a longer one only if it `is_alone`, and
-  /// not one of a run to that peer.
+  /// not one of a run to that peer, and if the peer cannot simply copy it from a window.
   bool try_eager(int peer, const header& head, memory_ref data, bool is_alone) {
-    constexpr std::size_t longest_in_run = 8 << 10;
+    constexpr std::size_t always_pays = 8 << 10;
     peer_state& to = state_of(peer);
-    if (!data.on_host || head.bytes > routes_.longest_eager(peer) || (head.bytes > longest_in_run && !is_alone) ||
-        credit_for(head.bytes) > to.credit) {
+    if (!data.on_host || head.bytes > routes_.longest_eager(peer) || credit_for(head.bytes) > to.credit) return false;
+    if (head.bytes > always_pays && (!is_alone || (routes_.shares_memory(peer) && find_shared(data, segments_))))
       return false;
-    }
     to.credit -= credit_for(head.bytes);
     --to.envelopes;
     routes_.send(peer, head, {data.data, head.bytes});

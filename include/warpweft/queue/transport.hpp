@@ -106,11 +106,13 @@ class transport final : proxy::port_listener {
     return route_to(peer).inbox->has_withdrawn;
   }
 
-  /// A hint: whether a caller on that member of this host is polling the queue, and has nothing to receive.
+  /// A hint: whether a caller on that member of this host is waiting for the queue, and has nothing to receive.
   [[nodiscard]] bool is_waiting_idly(int peer) const {
     const shared_inbox& theirs = *route_to(peer).inbox;
-    return peer != rank_ && theirs.consumer.stands_by() && !theirs.is_copying.load(std::memory_order_relaxed);
+    return peer != rank_ && !theirs.is_copying.load(std::memory_order_relaxed) &&
+           (theirs.consumer.stands_by() || theirs.sleeping_callers.load(std::memory_order_relaxed) != 0);
   }
+  void show_sleeping_callers(int count) const { own_inbox_->sleeping_callers.store(count, std::memory_order_relaxed); }
   void show_copying(bool is_copying) const { own_inbox_->is_copying.store(is_copying, std::memory_order_relaxed); }
 
   /// Whether the peer takes no more messages.
