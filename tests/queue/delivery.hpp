@@ -184,37 +184,6 @@ WW_SCENARIO("long messages arrive where one process may not read another", "[onc
   }
 }
 
-WW_SCENARIO("a sender that waits idly shares the copying of a long message, whether it polls or sleeps", "[once]",
-            .own_processes = true) {
-  constexpr std::size_t size = 3'000'001;
-  const auto driver = ww::detail::queue::make_driver(world.all(), {.receive_bytes = 1 << 20});
-  ww::detail::queue::engine& engine = driver->checked();
-  const ww::detail::queue::transport& routes = engine.routes();
-  if (gather(routes.process_of(0).pid != 0 && routes.pool_of(1).on_host ? 1 : 0)[1] == 0) {
-    driver->disown();
-    skip("rank 1 cannot read the memory of rank 0, or has its pool in device memory");
-  }
-  const ww::stream stream;
-  for (const auto& [delay, tries] : {std::pair{0ms, 2000U}, std::pair{20ms, 50U}}) {
-    int shared = 0;
-    for (std::uint64_t tag = 0; tag < tries && shared < 3; ++tag) {
-      bytes data = world.rank() == 0 ? pattern(0, tag, size) : bytes(size);
-      meet();
-      if (world.rank() == 1) std::this_thread::sleep_for(delay);
-      const auto started = world.rank() == 0
-                               ? engine.send(stream, 1, tag, data.data(), size)
-                               : engine.receive(stream, driver->probe({}, {}, ww::never).value(), data.data());
-      driver->record_activity();
-      driver->wait(*started);
-      EXPECT(data == pattern(0, tag, size));
-      const std::size_t own = world.rank() == 0 ? static_cast<ww::detail::queue::outgoing&>(*started).cleared : 0;
-      shared += gather(own != 0 && own != size ? 1 : 0)[0];
-    }
-    EXPECT_EQ(shared, 3);
-  }
-  driver->disown();
-}
-
 WW_SCENARIO("threads share a queue", "[data]", .ranks = {2}) {
   constexpr std::uint64_t threads = 3;
   const std::uint64_t each_sends = scaled(200);

@@ -1,4 +1,5 @@
 // What docs/message-queue.md promises, on any back end.
+#include "copying.hpp"
 #include "delivery.hpp"
 #include "endings.hpp"
 #include "exits.hpp"

@@ -63,7 +63,7 @@ class driver {
   }
 
   /// Static objects are about to be destroyed. On return no request that is under way uses its caller's memory.
-  /// If releasing that memory gets stuck, the process leaves as if it had failed.
+  /// If releasing that memory gets stuck, or no thread can be started, the process leaves as if it had failed.
   [[gnu::cold]] void exit_begins() noexcept {
     const engine::exit_state found = engine_.begin_exit();
     if (found == engine::exit_state::idle) return;

@@ -26,7 +26,7 @@ inline pacing pacing_for(const transport& routes, int peer) {
 }
 
 /// The kernel reads another process three times slower than `memcpy`. So a sender that is waiting with nothing to copy
-/// gets every other piece of a long message, and all of them while the receiver has pieces to copy out.
+/// helps with a long message.
 inline bool shares_copying(const transport& routes, const incoming& message) {
   return message.may_pull && message.source.where.process != nullptr && message.bytes >= 48 << 10 &&
          routes.pool_of(routes.rank()).on_host && routes.is_waiting_idly(message.peer);
@@ -43,7 +43,7 @@ struct receiver_load {
   bool has_copies;         // pieces are waiting for the receiver to copy them
 };
 
-/// The message's next piece.
+/// The message's next piece. A sender that helps gets every other one, and all while the receiver has other copies.
 inline piece_plan plan_piece(const transport& routes, const incoming& message, const receiver_load& load) {
   const bool shares = shares_copying(routes, message);
   const bool pulls = message.may_pull && !(shares && (message.senders_turn || load.has_copies));

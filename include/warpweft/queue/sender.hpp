@@ -249,8 +249,8 @@ class sender {
 
   peer_state& state_of(int peer) { return peers_[static_cast<std::size_t>(peer)]; }
 
-  /// An eager message saves a round trip, and costs two copies. That pays for a longer one only if it `is_alone`, and
-  /// not one of a run to that peer, and if the peer cannot simply copy it from a window.
+  /// An eager message saves a round trip, and costs two copies. A longer one pays only if it `is_alone` (not one of a
+  /// run to that peer) and the peer cannot copy it from a window.
   bool try_eager(int peer, const header& head, memory_ref data, bool is_alone) {
     constexpr std::size_t always_pays = 8 << 10;
     peer_state& to = state_of(peer);

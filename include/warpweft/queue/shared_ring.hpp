@@ -70,7 +70,7 @@ struct alignas(shared_ring) shared_inbox {
   std::atomic<std::int32_t> cancelled_by;  // a member's rank plus one, or 0; so a cancel needs no room in a ring
   std::atomic<bool> has_withdrawn;         // this rank's sends have failed, so what is pulled from it may have changed
   alignas(128) std::atomic<bool> is_copying;  // a hint: this rank is copying what it receives
-  std::atomic<int> sleeping_callers;          // a hint too
+  std::atomic<int> sleeping_callers;          // a hint: those asleep in a wait or a probe
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::queue

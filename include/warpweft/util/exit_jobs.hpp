@@ -18,8 +18,8 @@
 namespace warpweft::inline WARPWEFT_ABI::detail {
 
 struct exit_job_limits {
-  duration grace{};           // for `progress` to stand still, on top of 15 s
-  bool may_run_here = false;  // with no limit, if a thread cannot be started. Otherwise that throws.
+  duration grace{};           // how much longer than 15 s `progress` may stand still
+  bool may_run_here = false;  // if no thread can be started, run the job with no time limit instead of throwing
 };
 
 /// Gives each job a new thread. Returns true once all have ended. If `progress` stands still for too long, it abandons
