@@ -12,7 +12,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -29,14 +28,6 @@ enum class posted : std::uint8_t {
   yes,
   again,  // poll, then retry
   failed  // see `endpoint::last_error`
-};
-
-struct completion {
-  context* op;   // null for an arrival, and for an error that belongs to no operation
-  bool arrival;  // a peer's write with CQ data has landed
-  std::uint32_t data;
-  std::size_t length;  // of a received message
-  int error;           // 0, or a positive libfabric error
 };
 
 /// One thread at a time; the caller locks. Nothing moves, in either direction, unless `poll` is called.
@@ -163,7 +154,7 @@ class endpoint {
   std::size_t poll(const Visit& visit) {
     completion failure{};
     ssize_t count = -FI_EAVAIL;
-    if (!posts_.keeps_any() || issue_kept(failure)) {
+    if (!posts_.keeps_any() || posts_.issue_kept(failure)) {
       count = fi_cq_read(queue_->get(), entries_.data(), entries_.size());
       if (count < 0 && (count == -FI_EAGAIN || !read_error(count, failure))) return 0;
     }
@@ -331,13 +322,6 @@ class endpoint {
   /// `make_room` has returned true.
   posted post(const transfer& what, verb kind, std::uint32_t data, const std::uint64_t& flags, bool more) {
     return outcome(posts_.post(what, peers_, kind, data, flags, more));
-  }
-
-  /// Returns false if a post failed, and then fills `failure` with its completion.
-  bool issue_kept(completion& failure) {
-    const std::optional<post_batcher::failure> refused = posts_.issue_kept();
-    if (refused) failure = {refused->op, false, 0, 0, last_error_ = refused->error};
-    return !refused;
   }
 
   posted outcome(ssize_t code) {

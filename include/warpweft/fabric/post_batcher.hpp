@@ -11,7 +11,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 #include <warpweft/core/config.hpp>
@@ -33,16 +32,18 @@ struct transfer {
   context* op;
 };
 
+struct completion {
+  context* op;   // null for an arrival, and for an error that belongs to no operation
+  bool arrival;  // a peer's write with CQ data has landed
+  std::uint32_t data;
+  std::size_t length;  // of a received message
+  int error;           // 0, or a positive libfabric error
+};
+
 enum class verb : std::uint8_t { send, write, read };
 
 class post_batcher {
  public:
-  /// A post that was kept, and that the provider has refused for good.
-  struct failure {
-    context* op;
-    int error;  // positive
-  };
-
   explicit post_batcher(bool batches) : batches_(batches) { next_.linked(); }
   post_batcher(const post_batcher&) = delete;
   post_batcher& operator=(const post_batcher&) = delete;
@@ -83,8 +84,8 @@ class post_batcher {
     return held_ ? 0 : issue(next_, 0);
   }
 
-  /// Ends the batch, and retries the parked posts until one fails.
-  std::optional<failure> issue_kept() {
+  /// Ends the batch, and retries the parked posts until one fails. It then returns false, and fills `failure`.
+  bool issue_kept(completion& failure) {
     if (held_) park();
     for (std::size_t i = parked_.size(); i-- > 0;) {
       const ssize_t code = issue(parked_[i].linked(), 0);
@@ -92,9 +93,11 @@ class post_batcher {
       auto* op = static_cast<context*>(parked_[i].message.context);
       parked_[i] = parked_.back();
       parked_.pop_back();
-      if (code != 0) return failure{op, static_cast<int>(-code)};
+      if (code == 0) continue;
+      failure = {op, false, 0, 0, static_cast<int>(-code)};
+      return false;
     }
-    return std::nullopt;
+    return true;
   }
 
  private:
