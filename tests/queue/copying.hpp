@@ -73,14 +73,14 @@ WW_SCENARIO("a receiver that has other copies to make leaves its turn to an idle
   driver->disown();
 }
 
-WW_SCENARIO("a lone message of 16 KiB goes with its envelope, unless its peer can copy it from a window", "[once]",
+WW_SCENARIO("a lone message of 16 KiB leaves at once, unless its peer can copy it from a window", "[once]",
             .own_processes = true) {
   constexpr std::size_t size = 16 << 10;
   const ww::window<std::byte> shared = world.allocate<std::byte>(size, {ww::placement::host});
   const std::vector<std::byte> plain(size);
   const ww::stream stream;
   for (const std::byte* data : {plain.data(), static_cast<const std::byte*>(shared.data())}) {
-    const auto driver = ww::detail::queue::make_driver(world.all(), {.receive_bytes = 1 << 20});
+    const auto driver = ww::detail::queue::make_driver(world.all(), {.receive_bytes = 4 << 20});
     ww::detail::queue::engine& engine = driver->checked();
     const auto started = engine.send(stream, right_of(world), 0, data, size);
     EXPECT_EQ(started != nullptr, data == shared.data() && engine.routes().shares_memory(right_of(world)));

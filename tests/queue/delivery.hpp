@@ -49,7 +49,7 @@ WW_SCENARIO("messages arrive alone and in runs, at the sizes where their way cha
   ww::message_queue queue(world.all(), {.receive_bytes = 16 << 20});
   endpoint mine(queue);
   std::uint64_t tag = 0;
-  for (const std::size_t size : {8193U, 30'001U, 32'768U, 32'769U, 49'152U, 61'441U, 65'480U, 65'536U}) {
+  for (const std::size_t size : {8193U, 30'001U, 32'768U, 32'769U, 49'152U, 61'441U, 65'480U, 65'536U, 65'537U}) {
     for (const int count : {1, 7}) {
       for (int i = 0; i < count; ++i) mine.send(right_of(world), ++tag, size);
       for (int i = 0; i < count; ++i) mine.receive(mine.next());

@@ -3,5 +3,6 @@
 #include "delivery.hpp"
 #include "endings.hpp"
 #include "exits.hpp"
+#include "pushes.hpp"
 #include "resources.hpp"
 #include "stalls.hpp"

@@ -12,6 +12,7 @@
 #include <functional>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -65,7 +66,9 @@ class host_channel final : public host_port, descriptor_source, message_receiver
   }
 
   void put(const port_put& what) override { add({action::put, what}); }
-  void discard(std::uint64_t listener) override { add({action::discard, {.listener = listener}}); }
+  void discard(std::uint64_t listener, std::optional<int> peer) override {
+    add({action::discard, {.to = {peer.value_or(every_peer), 0, 0}, .listener = listener}});
+  }
 
   [[nodiscard]] std::size_t longest_message() const override { return rails_.plan().eager_bytes; }
   [[nodiscard]] bool puts_plain_memory() const override { return route_.how.registered(); }
@@ -92,6 +95,7 @@ class host_channel final : public host_port, descriptor_source, message_receiver
  private:
   /// The route starts above null, since no offset may be added to that.
   static constexpr std::uintptr_t first_address = 1;
+  static constexpr int every_peer = -1;
 
   /// For each peer, so that a stalled one leaves most of the `in_flight_queue` to the others.
   static constexpr std::size_t most_puts = in_flight_queue::capacity / 8;
@@ -126,7 +130,7 @@ class host_channel final : public host_port, descriptor_source, message_receiver
     }
     while (!taken.empty()) {
       if (taken.front().does == action::discard) {
-        drop_waiting(reader, taken.front().what.listener);
+        drop_waiting(reader, taken.front().what.listener, taken.front().what.to.peer);
         taken.pop_front();
         --unperformed_;
         continue;
@@ -152,9 +156,10 @@ class host_channel final : public host_port, descriptor_source, message_receiver
     --unperformed_;
   }
 
-  [[gnu::cold]] void drop_waiting(channel& reader, std::uint64_t listener) {
+  [[gnu::cold]] void drop_waiting(channel& reader, std::uint64_t listener, int to) {
     reader.forget_stall();
     for (auto& [peer, theirs] : by_peer_) {
+      if (to != every_peer && to != peer) continue;
       for (auto next = theirs.waiting.begin(); next != theirs.waiting.end();) {
         const auto each = next++;
         if (each->what.listener == listener) stop_waiting(theirs, each, reader.position());

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -50,8 +51,9 @@ class host_port {
   /// Messages to one peer arrive in order, each after the earlier puts to that peer have landed.
   virtual void send(const port_message& how, std::vector<std::byte> message) = 0;
   virtual void put(const port_put& what) = 0;
-  /// Drops what that listener has queued and the proxy has not started. Each put still gets its `put_ended`.
-  virtual void discard(std::uint64_t listener) = 0;
+  /// Drops what that listener has queued and the proxy has not started, for one peer or all. Each put still gets its
+  /// `put_ended`.
+  virtual void discard(std::uint64_t listener, std::optional<int> peer) = 0;
   [[nodiscard]] virtual std::size_t longest_message() const = 0;
   /// Whether a put's source may be any host memory. Otherwise it must lie in a window.
   [[nodiscard]] virtual bool puts_plain_memory() const = 0;

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <warpweft/queue/landing_zone.hpp>
 #include <warpweft/queue/transport.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::queue {
@@ -14,8 +15,10 @@ namespace warpweft::inline WARPWEFT_ABI::detail::queue {
 /// Callers hold the queue's mutex.
 class credit_lender {
  public:
-  credit_lender(transport& routes, const budget& limits)
-      : routes_(routes), limits_(limits), accounts_(static_cast<std::size_t>(routes.size()), {limits.envelopes}) {}
+  credit_lender(transport& routes, const budget& limits) : routes_(routes), limits_(limits) {
+    for (int source = 0; source < routes.size(); ++source)
+      accounts_.push_back({limits.envelopes, lent_zone(routes.zone(routes.rank(), source))});
+  }
 
   /// False if the source had no credit for it.
   bool envelope_arrived(int source) {
@@ -41,9 +44,20 @@ class credit_lender {
     if (owed > limits_.credit / 4) routes_.send(source, {.what = kind::credit, .bytes = std::exchange(owed, 0)});
   }
 
+  /// Where the push has landed. It is empty if the source had no room for it.
+  extent push_arrived(int source, std::size_t bytes) {
+    return accounts_[static_cast<std::size_t>(source)].zone.take(bytes);
+  }
+
+  void push_received(int source, extent place) {
+    if (const auto free = accounts_[static_cast<std::size_t>(source)].zone.give_back(place))
+      routes_.send(source, {.what = kind::zone_freed, .place = *free});
+  }
+
  private:
   struct account {
     std::size_t envelopes;  // that may still arrive
+    lent_zone zone;
     std::size_t bytes_owed = 0;
   };
 

@@ -60,7 +60,7 @@ class engine {
     if (routes_.has_left(peer)) throw departure_of(peer);
     std::shared_ptr<outgoing> message = sender_.send(peer, tag, from.where, bytes, !from.busy);
     if (from.busy) behind_streams_.add(on, std::move(*from.busy), message);
-    end_call(lock, from.busy.has_value());
+    message && message->awaits_company ? leave_to_step(lock) : end_call(lock, from.busy.has_value());
     return message;
   }
 
@@ -296,6 +296,11 @@ class engine {
     if (leaves_work) routes_.own_thread().wake();
   }
 
+  void leave_to_step(std::unique_lock<std::mutex>& lock) {
+    lock.unlock();
+    routes_.own_thread().wake();
+  }
+
   void handle(control_message& arrived) {
     const header& head = arrived.head;
     if (head.source < 0 || head.source >= routes_.size() || !dispatch(arrived)) {
@@ -312,12 +317,14 @@ class engine {
     if (ending_) return true;
     switch (arrived.head.what) {
       case kind::eager:
+      case kind::pushed:
       case kind::announce:
       case kind::announce_ready:
       case kind::ready:
       case kind::landed: return receiver_.handle(arrived);
       case kind::clear_to_send: return sender_.take_clearance(arrived.head);
       case kind::credit: sender_.take_credit(arrived.head); return true;
+      case kind::zone_freed: return sender_.take_freed_zone(arrived.head);
       case kind::pulling: return sender_.take_progress(arrived.head);
       case kind::pulled: return sender_.take_pulled(arrived.head);
       case kind::refuse: return sender_.take_refusal(arrived.head, departure_of(peer, true));

@@ -32,6 +32,7 @@ struct incoming : transfer {
 
   std::uint64_t arrival = 0;
   bool is_eager = false;
+  bool is_pushed = false;
   bool is_ready = false;  // at its source
   bool is_probed = false;
   bool is_received = false;

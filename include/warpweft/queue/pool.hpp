@@ -18,21 +18,29 @@ constexpr std::size_t padded(std::size_t bytes) {
   return (bytes + pool_alignment - 1) / pool_alignment * pool_alignment;
 }
 
-/// An eighth of `receive_bytes` is lent to the members as credit, and the rest is the pool. Messages that nobody has
-/// asked for never fill the pool, so there is room for those that are being received.
+/// An eighth of `receive_bytes` is lent to the members, and the rest is the pool. Half of a member's share is its
+/// landing zone, if that is enough to be of use, and the rest is credit. Messages that nobody has asked for never fill
+/// the pool, so there is room for those that are being received.
 struct budget {
   budget(std::size_t receive_bytes, std::size_t members)
-      : credit(std::min<std::size_t>(receive_bytes / 8 / members, 2 << 20)),
+      : zone(zone_for(receive_bytes / 8 / members)),
+        credit(std::min<std::size_t>(receive_bytes / 8 / members - zone, 2 << 20)),
         pool(std::max<std::size_t>(receive_bytes - receive_bytes / 8, 64 << 10) / pool_alignment * pool_alignment),
         buffered(receive_bytes / 4 * 3),
         unprobed(std::max<std::size_t>(receive_bytes / 1024, 1024)),
         envelopes(std::clamp<std::size_t>(unprobed / members / 2, 32, 2048)) {}
 
+  std::size_t zone;    // for each member
   std::size_t credit;  // for each member
   std::size_t pool;
   std::size_t buffered;   // the part of the pool for messages that nobody has asked for
   std::size_t unprobed;   // the number of envelopes past which no more are lent, until a probe finds none that matches
   std::size_t envelopes;  // that are lent to a member at a time
+
+ private:
+  static std::size_t zone_for(std::size_t share) {
+    return share < 128 << 10 ? 0 : std::min<std::size_t>(share / 2, 2 << 20) / pool_alignment * pool_alignment;
+  }
 };
 
 struct extent {

@@ -3,6 +3,9 @@
 //   eager        eager ──►                                      the data follows the header, and uses up credit
 //                      ◄── credit                               once enough has been received
 //
+//   push         the data, then pushed ──►                      into the sender's landing zone in the receiver's pool
+//                                      ◄── zone_freed           once enough has been received
+//
 //   rendezvous   announce, and later ready ──►                  when the sender's stream has reached the send
 //                                          ◄── clear_to_send    for each piece: its place in the receiver's pool
 //                the piece's data, then landed ──►
@@ -30,6 +33,7 @@ namespace warpweft::inline WARPWEFT_ABI::detail::queue {
 enum class kind : std::uint32_t {
   invalid,
   eager,           // number, tag, bytes
+  pushed,          // number, tag, bytes
   announce,        // number, tag, bytes, and where the data lies: address, segment, place
   announce_ready,  // `announce` and `ready` in one
   ready,           // number
@@ -38,6 +42,7 @@ enum class kind : std::uint32_t {
   pulling,         // number, and the bytes so far
   pulled,          // number
   credit,          // bytes, and a number of envelopes
+  zone_freed,      // as `place` the position until which it is free
   refuse,          // number; nothing of that message has been cleared, and nobody is left to receive it
   close,
   cancel,  // it overtakes the others, and no member that knows of it sends any more

@@ -160,7 +160,8 @@ class receiver {
       const incoming& message = *each.second;
       if (message.is_received || message.is_buffered) return false;
       buffering_.withdraw(message);
-      if (!message.is_eager) routes_.send(message.peer, {.what = kind::refuse, .number = message.number});
+      if (!message.is_eager && !message.is_pushed)
+        routes_.send(message.peer, {.what = kind::refuse, .number = message.number});
       return true;
     });
   }
@@ -230,7 +231,8 @@ class receiver {
     if (!credit_.envelope_arrived(head.source)) return false;
     if (unprobed_.size() < most_unprobed_) credit_.lend_envelopes();
     if (is_refusing_) {
-      if (head.what != kind::eager) routes_.send(head.source, {.what = kind::refuse, .number = head.number});
+      if (head.what != kind::eager && head.what != kind::pushed)
+        routes_.send(head.source, {.what = kind::refuse, .number = head.number});
       return true;
     }
     auto message = std::make_shared<incoming>();
@@ -241,14 +243,26 @@ class receiver {
     message->arrival = ++last_arrival_;
     message->is_eager = head.what == kind::eager;
     message->eager_data = std::move(arrived.data);
-    if (!message->is_eager && routes_.shares_memory(head.source))
+    if (head.what == kind::pushed) {
+      if (!record_push(*message)) return false;
+    } else if (!message->is_eager && routes_.shares_memory(head.source)) {
       message->source = pull_source::of(head, routes_.process_of(head.source), world_);
+    }
     const bool has_size = message->is_eager ? message->eager_data.size() == head.bytes : head.bytes != 0;
     const std::uint64_t id = id_of(head.source, head.number);
     if (!has_size || !messages_.emplace(id, message).second) return false;
     unprobed_.add({head.source, head.tag, head.bytes, id});
     if (head.what == kind::announce_ready) record_ready(message);
     return true;
+  }
+
+  /// False if its source had no room for it.
+  bool record_push(incoming& message) {
+    const extent place = credit_.push_arrived(message.peer, message.bytes);
+    message.is_pushed = message.is_ready = true;
+    message.cleared = message.bytes;
+    message.landed.push_back({0, place, false});
+    return place.bytes != 0;
   }
 
   void record_ready(const std::shared_ptr<incoming>& message) {
@@ -296,6 +310,7 @@ class receiver {
 
   void free_piece(const incoming& message, incoming::piece& piece) {
     leave_window(message, piece);
+    if (message.is_pushed) return credit_.push_received(message.peer, piece.place);
     if (!piece.is_pulled) pool_.give_back(piece.place);
   }
 

@@ -1,4 +1,4 @@
-// A queue's outgoing messages: it announces each, and moves the pieces that the receiver has cleared.
+// A queue's outgoing messages: short ones leave at once, and others as their receiver clears their pieces.
 #pragma once
 
 #include <atomic>
@@ -8,9 +8,11 @@
 #include <list>
 #include <memory>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
+#include <warpweft/queue/landing_zone.hpp>
 #include <warpweft/queue/piece_copier.hpp>
 #include <warpweft/queue/transport.hpp>
 #include <warpweft/util/per_process.hpp>
@@ -22,7 +24,8 @@ struct outgoing : transfer {
   bool is_ready = false;
   std::size_t cleared = 0;  // bytes
   std::size_t started = 0;
-  bool is_copied = false;  // `memory` is the library's own
+  bool is_copied = false;       // `memory` is the library's own
+  bool awaits_company = false;  // it is pushed in a run, so it should share its last frame with the next
 };
 
 /// Callers hold the queue's mutex.
@@ -38,16 +41,23 @@ class sender {
 
   sender(transport& routes, copy_worker& worker) : routes_(routes), staging_(routes.staging()), copier_(worker) {
     for (int peer = 0; peer < routes.size(); ++peer)
-      peers_.push_back({routes.credit_from(peer), routes.envelopes_from(peer)});
+      peers_.push_back(
+          {routes.credit_from(peer), routes.envelopes_from(peer), landing_zone(routes.zone(peer, routes.rank()))});
   }
 
   /// Returns null if the memory is already free again. Unless the data `is_ready`, `data_is_ready` must follow.
   std::shared_ptr<outgoing> send(int peer, std::uint64_t tag, memory_ref data, std::size_t bytes, bool is_ready) {
     peer_state& to = state_of(peer);
-    const header head{.what = kind::eager, .number = ++last_number_, .tag = tag, .bytes = bytes};
-    const bool is_alone = std::exchange(to.latest_step, steps_) != steps_ && !unstarted_.contains(to.latest_number);
-    to.latest_number = head.number;
-    if (to.envelopes != 0 && is_ready && try_eager(peer, head, data, is_alone)) return nullptr;
+    const header head{.number = ++last_number_, .tag = tag, .bytes = bytes};
+    const bool is_alone = record_send(to, head.number);
+    const bool may_leave = to.envelopes != 0 && is_ready;
+    if (may_leave && try_eager(peer, head, data, is_alone)) return nullptr;
+    const extent pushed = may_leave ? place_push(peer, data, bytes, is_alone) : extent{};
+    if (pushed.bytes != 0 && routes_.shares_memory(peer)) {
+      std::memcpy(routes_.pool_of(peer).data + pushed.offset, data.data, bytes);
+      send_envelope(peer, kind::pushed, head);
+      return nullptr;
+    }
     auto made = std::make_shared<outgoing>();
     made->is_send = true;
     made->peer = peer;
@@ -56,8 +66,15 @@ class sender {
     made->bytes = bytes;
     made->memory = data;
     made->is_ready = is_ready;
-    unstarted_.emplace_hint(unstarted_.end(), head.number, made);
-    to.envelopes != 0 ? announce(*made) : to.unannounced.push_back(made);
+    if (pushed.bytes != 0) {
+      made->awaits_company = !is_alone;
+      start_put({made, 0, pushed, {}});
+      last_reported_ = last_cookie_;  // its envelope reports it, and each step has reported its own
+      send_envelope(peer, kind::pushed, head);
+    } else {
+      unstarted_.emplace_hint(unstarted_.end(), head.number, made);
+      to.envelopes != 0 ? announce(*made) : to.unannounced.push_back(made);
+    }
     return made;
   }
 
@@ -85,6 +102,9 @@ class sender {
       if (is_closed_ && to.unannounced.empty()) routes_.send(head.source, {.what = kind::close});
     }
   }
+
+  /// False if it makes no sense.
+  bool take_freed_zone(const header& head) { return state_of(head.source).zone.free_until(head.place); }
 
   /// False if it makes no sense.
   bool take_clearance(const header& head) {
@@ -138,10 +158,8 @@ class sender {
         start_copy(cleared_, pool + next.place.offset);
         continue;
       }
-      start(next);
-      routes_.put(next.of->peer, next.place, next.of->memory.data + next.offset, ++last_cookie_);
-      ++unstaged_puts_;
-      record_put(std::move(cleared_.front()));
+      start_put(next);
+      report_if_due(next.place.bytes);
       cleared_.pop_front();
     }
     report_puts();
@@ -163,7 +181,8 @@ class sender {
         if (goes_on) send_landed(done);
       } else if (goes_on) {
         routes_.put_staged(message.peer, done.place, done.staged.offset, ++last_cookie_);
-        record_put(std::move(done));
+        putting_.emplace_hint(putting_.end(), last_cookie_, done);
+        report_if_due(done.place.bytes);
       } else {
         unstage(done);
       }
@@ -241,38 +260,54 @@ class sender {
   struct peer_state {
     std::size_t credit;
     std::size_t envelopes;
+    landing_zone zone;
     std::list<std::shared_ptr<outgoing>> unannounced{};  // empty unless `envelopes` is 0
     std::size_t staged_bytes = 0;
     std::uint64_t latest_number = 0;  // of a send
     std::uint64_t latest_step = 0;    // and `steps_` at that time
+    bool latest_began_run = true;
   };
 
   peer_state& state_of(int peer) { return peers_[static_cast<std::size_t>(peer)]; }
 
-  /// An eager message saves a round trip, and costs two copies. A longer one pays only if it `is_alone` (not one of a
-  /// run to that peer) and the peer cannot copy it from a window.
+  /// Returns whether the send is alone: it begins a run to that peer, and the run before had one message.
+  bool record_send(peer_state& to, std::uint64_t number) const {
+    const bool follows_step = std::exchange(to.latest_step, steps_) != steps_;
+    const bool begins_run = !unstarted_.contains(std::exchange(to.latest_number, number)) && follows_step;
+    return std::exchange(to.latest_began_run, begins_run) && begins_run;
+  }
+
+  /// An eager message saves a round trip, and costs two copies on the heap. A longer one pays only if it `is_alone`.
   bool try_eager(int peer, const header& head, memory_ref data, bool is_alone) {
     constexpr std::size_t always_pays = 8 << 10;
     peer_state& to = state_of(peer);
     if (!data.on_host || head.bytes > routes_.longest_eager(peer) || credit_for(head.bytes) > to.credit) return false;
-    if (head.bytes > always_pays && (!is_alone || (routes_.shares_memory(peer) && find_shared(data, segments_))))
-      return false;
+    if (head.bytes > always_pays && !is_alone) return false;
     to.credit -= credit_for(head.bytes);
-    --to.envelopes;
-    routes_.send(peer, head, {data.data, head.bytes});
+    send_envelope(peer, kind::eager, head, {data.data, head.bytes});
     return true;
   }
 
+  /// Empty unless the message is to be pushed. Within a host that costs a copy more than a pull. It then pays only if
+  /// the message `is_alone`, and the peer cannot copy it from a window.
+  extent place_push(int peer, memory_ref data, std::size_t bytes, bool is_alone) {
+    if (!data.on_host || bytes > landing_zone::longest_push || !routes_.can_push(peer, bytes)) return {};
+    if (routes_.shares_memory(peer) && (!is_alone || find_shared(data, segments_))) return {};
+    return state_of(peer).zone.take(bytes);
+  }
+
   void announce(outgoing& message) {
-    header head{.what = kind::eager, .number = message.number, .tag = message.tag, .bytes = message.bytes};
+    header head{.number = message.number, .tag = message.tag, .bytes = message.bytes};
     message.is_announced = true;
-    if (message.is_ready && try_eager(message.peer, head, message.memory, false)) {
-      return end_rest(message);
-    }
+    if (message.is_ready && try_eager(message.peer, head, message.memory, false)) return end_rest(message);
     if (routes_.shares_memory(message.peer)) offer_for_pull(head, message.memory, segments_);
-    head.what = message.is_ready ? kind::announce_ready : kind::announce;
-    --state_of(message.peer).envelopes;
-    routes_.send(message.peer, head);
+    send_envelope(message.peer, message.is_ready ? kind::announce_ready : kind::announce, head);
+  }
+
+  void send_envelope(int peer, kind what, header head, std::span<const std::byte> data = {}) {
+    head.what = what;
+    --state_of(peer).envelopes;
+    routes_.send(peer, head, data);
   }
 
   void end_rest(outgoing& message) {
@@ -293,6 +328,14 @@ class sender {
     ++message.users;
     message.started += next.place.bytes;
     if (message.started == message.bytes) unstarted_.erase(message.number);
+  }
+
+  /// Straight from the message's memory.
+  void start_put(piece next) {
+    start(next);
+    routes_.put(next.of->peer, next.place, next.of->memory.data + next.offset, ++last_cookie_);
+    ++unstaged_puts_;
+    putting_.emplace_hint(putting_.end(), last_cookie_, std::move(next));
   }
 
   /// Starts the first of `waiting`.
@@ -332,10 +375,9 @@ class sender {
 
   /// A message between two long puts costs a frame of its own, so several puts are reported together. But the
   /// receiver cannot copy out what has not been reported, so that is limited.
-  void record_put(piece&& posted) {
+  void report_if_due(std::size_t put_bytes) {
     constexpr std::size_t most = 1 << 20;
-    unreported_bytes_ += posted.place.bytes;
-    putting_.emplace_hint(putting_.end(), last_cookie_, std::move(posted));
+    unreported_bytes_ += put_bytes;
     if (unreported_bytes_ >= most) report_puts();
   }
 

@@ -39,7 +39,8 @@ class transport final : proxy::port_listener {
         world_ends_(std::move(world_ends)),
         rings_(count_on_host(*core, all, all.size())),
         inbox_window_(allocate(core, windows, all.call(), shared_inbox::bytes_for(rings_), contents::inbox)),
-        pool_window_(allocate(core, windows, all.call(), limits.pool + longest_piece, contents::pool)),
+        pool_window_(allocate(core, windows, all.call(), limits.pool + longest_piece + all.size() * limits.zone,
+                              contents::pool)),
         staging_{limits.pool, longest_piece},
         routes_(all.size()) {
     for (std::size_t member = 0; member < all.size(); ++member) {
@@ -55,8 +56,8 @@ class transport final : proxy::port_listener {
     own_inbox_ = route_to(rank_).inbox;
     own_ring_index_ = count_on_host(*core, all, static_cast<std::size_t>(rank_));
     listening_ = {&port_, {port_.listen(*this)}};
-    const std::vector<terms> offered =
-        all.gather(terms{listener(), limits.credit, limits.envelopes, limits.pool, source_process::mine()});
+    const std::vector<terms> offered = all.gather(
+        terms{listener(), limits.credit, limits.envelopes, limits.pool, limits.zone, source_process::mine()});
     for (std::size_t member = 0; member < all.size(); ++member) {
       route& to = routes_[member];
       to.theirs = offered[member];
@@ -90,9 +91,21 @@ class transport final : proxy::port_listener {
   [[nodiscard]] std::size_t envelopes_from(int peer) const { return route_to(peer).theirs.envelopes; }
   /// It lies after this rank's pool, and holds data on its way to the network.
   [[nodiscard]] extent staging() const { return staging_; }
+  /// The landing zones follow the staging memory.
+  [[nodiscard]] extent zone(int receiver, int source) const {
+    const terms& lent = route_to(receiver).theirs;
+    return {lent.pool_bytes + longest_piece + static_cast<std::size_t>(source) * lent.zone_bytes, lent.zone_bytes};
+  }
 
   [[nodiscard]] std::size_t longest_eager(int peer) const {
     return route_to(peer).inbox != nullptr ? shared_ring::longest_data : port_.longest_message() - sizeof(header);
+  }
+
+  /// Whether this rank can push that much host memory with no staging. By the network it must be copied into frames:
+  /// the peer may be stopped, and a write from the caller's memory could then not be cancelled.
+  [[nodiscard]] bool can_push(int peer, std::size_t bytes) const {
+    if (shares_memory(peer)) return pool_of(peer).on_host;
+    return port_.puts_plain_memory() && bytes <= port_.longest_message();
   }
 
   [[nodiscard]] bool shares_memory(int peer) const { return route_to(peer).inbox != nullptr; }
@@ -117,9 +130,13 @@ class transport final : proxy::port_listener {
 
   /// Whether the peer takes no more messages.
   [[nodiscard]] bool has_left(int peer) const { return is_cancelled_ || route_to(peer).has_left; }
+  /// What waits for that peer is dropped. Its process may be gone, and a push to it would then never end.
   void record_leave(int peer) {
     route_to(peer).has_left = true;
     backlog_.erase(peer);
+    if (shares_memory(peer)) return;
+    port_.discard(listener(), route_to(peer).world_rank);
+    needs_flush_ = true;
   }
 
   /// It copies `data`, and never waits. A member that has left gets nothing.
@@ -143,7 +160,7 @@ class transport final : proxy::port_listener {
   [[gnu::cold]] void record_cancel() {
     if (std::exchange(is_cancelled_, true)) return;
     backlog_.clear();
-    if (uses_network_) port_.discard(listener());
+    if (uses_network_) port_.discard(listener(), std::nullopt);
     needs_flush_ = uses_network_;
   }
 
@@ -209,6 +226,7 @@ class transport final : proxy::port_listener {
     std::uint64_t credit;
     std::uint64_t envelopes;
     std::uint64_t pool_bytes;
+    std::uint64_t zone_bytes;
     source_process process;
   };
 
