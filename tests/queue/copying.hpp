@@ -79,11 +79,13 @@ WW_SCENARIO("a lone message of 16 KiB leaves at once, unless its peer can copy i
   const ww::window<std::byte> shared = world.allocate<std::byte>(size, {ww::placement::host});
   const std::vector<std::byte> plain(size);
   const ww::stream stream;
-  for (const std::byte* data : {plain.data(), static_cast<const std::byte*>(shared.data())}) {
-    const auto driver = ww::detail::queue::make_driver(world.all(), {.receive_bytes = 4 << 20});
+  const std::byte* const in_window = shared.data();
+  using trial = std::pair<const std::byte*, std::size_t>;  // only the larger budget has landing zones
+  for (const auto& [data, budget] : {trial{plain.data(), 1 << 20}, {plain.data(), 4 << 20}, {in_window, 4 << 20}}) {
+    const auto driver = ww::detail::queue::make_driver(world.all(), {.receive_bytes = budget});
     ww::detail::queue::engine& engine = driver->checked();
     const auto started = engine.send(stream, right_of(world), 0, data, size);
-    EXPECT_EQ(started != nullptr, data == shared.data() && engine.routes().shares_memory(right_of(world)));
+    EXPECT_EQ(started != nullptr, data == in_window && engine.routes().shares_memory(right_of(world)));
     if (started) driver->wait(*started);
     meet();
     driver->disown();

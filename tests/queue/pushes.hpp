@@ -75,10 +75,16 @@ WW_SCENARIO("pushes go round their zone, and one that is not received holds up n
   queue.close();
 }
 
-/// (rank 0) Sends more to a stopped rank than its link takes. By TCP, the last are pushes that wait in the channel.
-inline void overfill_link(endpoint& mine, int peer) {
-  for (std::uint64_t tag = 0; tag < 250; ++tag) mine.send(peer, tag, 8000);
-  for (std::uint64_t tag = 250; tag < 282; ++tag) mine.send(peer, tag, 64 << 10);
+/// (rank 0) Sends a stopped rank 4 MiB that need no clearance by TCP, which is twice what its link takes. The budget
+/// must be 32 MiB for each member.
+inline void overfill_link(endpoint& ballast, int peer) {
+  for (std::uint64_t tag = 0; tag < 500; ++tag) ballast.send(peer, tag, 8000);
+}
+
+/// (rank 0) By TCP they are pushes. Returns the last.
+inline const ww::request& send_run(endpoint& mine, int peer) {
+  for (std::uint64_t tag = 1; tag < 16; ++tag) mine.send(peer, tag, 64 << 10);
+  return mine.send(peer, 16, 64 << 10);
 }
 
 inline bool ends_soon(const ww::request& which) {
@@ -97,6 +103,7 @@ WW_SCENARIO("a push needs no answer from its receiver, and a cancel ends those t
   trial->disown();
   if (!can_push) skip("this route takes no push");
   ww::message_queue queue(world.all());
+  ww::message_queue other(world.all());
   endpoint mine(queue);
   pass_round(queue);
   const pid_t sleeper = gather(::getpid()).back();
@@ -107,10 +114,14 @@ WW_SCENARIO("a push needs no answer from its receiver, and a cancel ends those t
   await_stop(sleeper);
   EXPECT(!queue.probe());  // a step, which ends the run
   EXPECT(ends_soon(mine.send(1, 1000, 64 << 10)));
-  overfill_link(mine, 1);
-  EXPECT(!mine.sent.back().request.test());
+  endpoint ballast(other);
+  overfill_link(ballast, 1);
+  const ww::request& last = send_run(mine, 1);
+  EXPECT(!last.test());
   queue.cancel();
   EXPECT(std::ranges::all_of(mine.sent, ends_soon, &message::request));
+  attempt([&] { last.wait(); }).expect(ww::status::cancelled);
+  other.cancel();
   ::kill(sleeper, SIGCONT);
 }
 
@@ -118,18 +129,22 @@ WW_SCENARIO("pushes to a member that has left end without it, and those to other
             .ranks = {4}, .own_processes = true, .adjust = patient_with_peers) {
   constexpr int leaver = 1;
   constexpr int stayer = 2;
-  ww::message_queue queue(world.all());
+  ww::message_queue queue(world.all(), {.receive_bytes = 128 << 20});
+  ww::message_queue other(world.all(), {.receive_bytes = 128 << 20});
   endpoint mine(queue);
   pass_round(queue);  // a stopped rank accepts no connection
   const std::vector<pid_t> processes = gather(::getpid());
   if (world.rank() == 0) {
     endpoint to_stayer(queue);
     for (const pid_t each : {processes[leaver], processes[stayer]}) await_stop(each);
-    overfill_link(mine, leaver);
-    overfill_link(to_stayer, stayer);
-    EXPECT(!mine.sent.back().request.test());
+    endpoint ballast(other);
+    for (const int peer : {leaver, stayer}) overfill_link(ballast, peer);
+    const ww::request& dropped = send_run(mine, leaver);
+    EXPECT(!send_run(to_stayer, stayer).test() && !dropped.test());
     (void)std::raise(SIGSTOP);
     EXPECT(std::ranges::all_of(mine.sent, ends_soon, &message::request));
+    attempt([&] { return dropped.test(); }).expect(ww::status::cancelled, {"rank 1 has destroyed"});
+    other.cancel();
     for (const pid_t each : {processes[leaver], processes[stayer]}) ::kill(each, SIGCONT);
     to_stayer.await_sends();
   } else if (world.rank() == leaver) {
@@ -140,7 +155,7 @@ WW_SCENARIO("pushes to a member that has left end without it, and those to other
     return (void)std::raise(SIGSTOP);
   } else if (world.rank() == stayer) {
     (void)std::raise(SIGSTOP);
-    for (int i = 0; i < 282; ++i) mine.receive(mine.next(0));
+    for (int i = 0; i < 16; ++i) mine.receive(mine.next(0));
     EXPECT(mine.received_rightly());
   } else {  // rank 0 must hear of the leave only when the leaver takes nothing more
     await_stop(processes[0]);

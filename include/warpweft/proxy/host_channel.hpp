@@ -107,6 +107,7 @@ class host_channel final : public host_port, descriptor_source, message_receiver
     port_put what;
     std::vector<std::byte> message{};  // the source, unless it is a put
     std::uint64_t ring_end = 0;        // the position after a put's last piece
+    bool was_dropped = false;
   };
 
   struct peer_state {
@@ -162,7 +163,9 @@ class host_channel final : public host_port, descriptor_source, message_receiver
       if (to != every_peer && to != peer) continue;
       for (auto next = theirs.waiting.begin(); next != theirs.waiting.end();) {
         const auto each = next++;
-        if (each->what.listener == listener) stop_waiting(theirs, each, reader.position());
+        if (each->what.listener != listener) continue;
+        each->was_dropped = true;
+        stop_waiting(theirs, each, reader.position());
       }
     }
   }
@@ -210,7 +213,7 @@ class host_channel final : public host_port, descriptor_source, message_receiver
       const port_put& ended = to.puts.front().what;
       const std::scoped_lock lock(listening_);
       if (const auto found = listeners_.find(ended.listener); found != listeners_.end())
-        found->second->put_ended(ended.cookie);
+        found->second->put_ended(ended.cookie, to.puts.front().was_dropped);
     }
   }
 

@@ -15,7 +15,7 @@ class port_listener {
  public:
   // Whichever thread drives the proxy calls these two, with an engine locked. They must not block or use the port.
   virtual void message_arrived(std::span<const std::byte> message) = 0;
-  virtual void put_ended(std::uint64_t cookie) = 0;
+  virtual void put_ended(std::uint64_t cookie, bool was_dropped) = 0;
 
   /// The world is about to end. This is the listener's last chance to send.
   virtual void world_ends() noexcept = 0;

@@ -197,7 +197,8 @@ class engine {
     if (exit_is_failing) return false;
     routes_.receive(arrived_);
     for (control_message& each : arrived_.messages) handle(each);
-    for (const std::uint64_t cookie : arrived_.ended_puts) sender_.put_ended(cookie);
+    for (const ended_put& each : arrived_.ended_puts)
+      sender_.put_ended(each, [this](int peer) { return departure_of(peer); });
     bool worked = behind_streams_.poll([this](const std::shared_ptr<transfer>& reached) {
       reached->is_send ? sender_.data_is_ready(static_cast<outgoing&>(*reached))
                        : receiver_.want(std::static_pointer_cast<incoming>(reached));

@@ -3,13 +3,12 @@
 // It is a ring. Both ends place the pushes by the same rule and in the same order, so no place travels.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <set>
 
 #include <warpweft/queue/pool.hpp>
-#include <warpweft/util/ordered_map.hpp>
 
 namespace warpweft::inline WARPWEFT_ABI::detail::queue {
 
@@ -38,6 +37,11 @@ class landing_zone {
     return true;
   }
 
+  /// For a place that has been taken, and is not yet free.
+  [[nodiscard]] std::uint64_t position_of(extent place) const {
+    return tail_ + (place.offset - all_.offset + all_.bytes - tail_ % all_.bytes) % all_.bytes;
+  }
+
   [[nodiscard]] std::size_t capacity() const { return all_.bytes; }
   [[nodiscard]] std::uint64_t head() const { return head_; }
   [[nodiscard]] std::uint64_t tail() const { return tail_; }
@@ -56,16 +60,15 @@ class lent_zone {
 
   /// An empty extent if the source had no room for that push.
   extent take(std::size_t bytes) {
-    const std::uint64_t start = zone_.head();
     const extent place = zone_.take(bytes);
-    if (place.bytes != 0) in_use_.emplace_hint(in_use_.end(), start, place.offset);
+    if (place.bytes != 0) in_use_.emplace_hint(in_use_.end(), zone_.position_of(place));
     return place;
   }
 
   /// Returns the position until which the source should be told that all is free, once that is worth a message.
   std::optional<std::uint64_t> give_back(extent place) {
-    in_use_.erase(std::ranges::find_if(in_use_, [&](const auto& each) { return each.second == place.offset; }));
-    const std::uint64_t free = in_use_.empty() ? zone_.head() : in_use_.begin()->first;
+    in_use_.erase(zone_.position_of(place));
+    const std::uint64_t free = in_use_.empty() ? zone_.head() : *in_use_.begin();
     if (free - zone_.tail() < zone_.capacity() / 4) return std::nullopt;
     zone_.free_until(free);
     return free;
@@ -73,7 +76,7 @@ class lent_zone {
 
  private:
   landing_zone zone_;
-  ordered_map<std::uint64_t, std::size_t> in_use_;  // the offsets of the pushes, by position
+  std::set<std::uint64_t> in_use_;  // the positions of the pushes
 };
 
 }  // namespace warpweft::inline WARPWEFT_ABI::detail::queue

@@ -39,8 +39,9 @@ inline rank_group group_for(const rank_group& team, std::optional<std::uint64_t>
                 max_window_bytes);
   });
   const std::string name = chosen.key ? text("message_queue %" PRIu64, *chosen.key) : "a message_queue";
+  const bool takes_pushes = parts.core->device().memory_is_host() || parts.core->port().puts_plain_memory();
   auto made = std::make_unique<driver>(parts.core, all, rank_group{callers.id + 1, callers.members, true},
-                                       budget(chosen.receive_bytes, all.size()), name);
+                                       budget(chosen.receive_bytes, all.size(), takes_pushes), name);
   std::shared_ptr<driver> shared(made.release(), [](driver* last) {
     if (!last->is_abandoned()) delete last;
   });

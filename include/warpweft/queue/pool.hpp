@@ -22,8 +22,8 @@ constexpr std::size_t padded(std::size_t bytes) {
 /// landing zone, if that is enough to be of use, and the rest is credit. Messages that nobody has asked for never fill
 /// the pool, so there is room for those that are being received.
 struct budget {
-  budget(std::size_t receive_bytes, std::size_t members)
-      : zone(zone_for(receive_bytes / 8 / members)),
+  budget(std::size_t receive_bytes, std::size_t members, bool takes_pushes)
+      : zone(takes_pushes ? zone_for(receive_bytes / 8 / members) : 0),
         credit(std::min<std::size_t>(receive_bytes / 8 / members - zone, 2 << 20)),
         pool(std::max<std::size_t>(receive_bytes - receive_bytes / 8, 64 << 10) / pool_alignment * pool_alignment),
         buffered(receive_bytes / 4 * 3),

@@ -50,14 +50,13 @@ class sender {
     peer_state& to = state_of(peer);
     const header head{.number = ++last_number_, .tag = tag, .bytes = bytes};
     const bool is_alone = record_send(to, head.number);
-    const bool may_leave = to.envelopes != 0 && is_ready;
-    if (may_leave && try_eager(peer, head, data, is_alone)) return nullptr;
-    const extent pushed = may_leave ? place_push(peer, data, bytes, is_alone) : extent{};
-    if (pushed.bytes != 0 && routes_.shares_memory(peer)) {
-      std::memcpy(routes_.pool_of(peer).data + pushed.offset, data.data, bytes);
-      send_envelope(peer, kind::pushed, head);
-      return nullptr;
-    }
+    const bool may_leave = to.envelopes != 0 && is_ready && data.on_host && bytes <= landing_zone::longest_push;
+    const bool in_host = routes_.shares_memory(peer);
+    // Within a host, leaving at once costs a copy more than a pull, and the round trip is short.
+    const bool hurries = may_leave && is_alone && bytes > always_eager && !(in_host && find_shared(data, segments_));
+    if (hurries && in_host && try_push_in_host(peer, head, data)) return nullptr;
+    if (may_leave && try_eager(peer, head, data, hurries)) return nullptr;
+    const extent pushed = may_leave && !in_host ? place_push(peer, bytes) : extent{};
     auto made = std::make_shared<outgoing>();
     made->is_send = true;
     made->peer = peer;
@@ -191,8 +190,11 @@ class sender {
     return any;
   }
 
-  void put_ended(std::uint64_t cookie) {
-    const piece done = std::move(putting_.extract(cookie).mapped());
+  /// `departure_of` gives the failure for a peer, if the put was dropped because that has left.
+  template <class Departure>
+  void put_ended(const ended_put& which, const Departure& departure_of) {
+    const piece done = std::move(putting_.extract(which.cookie).mapped());
+    if (which.was_dropped) done.of->fail(departure_of(done.of->peer));
     if (done.staged.bytes != 0) return unstage(done);
     --unstaged_puts_;
     done.of->piece_ended(done.place.bytes);
@@ -257,6 +259,8 @@ class sender {
   }
 
  private:
+  static constexpr std::size_t always_eager = 8 << 10;  // bytes, where the route and the credit allow
+
   struct peer_state {
     std::size_t credit;
     std::size_t envelopes;
@@ -277,23 +281,27 @@ class sender {
     return std::exchange(to.latest_began_run, begins_run) && begins_run;
   }
 
-  /// An eager message saves a round trip, and costs two copies on the heap. A longer one pays only if it `is_alone`.
-  bool try_eager(int peer, const header& head, memory_ref data, bool is_alone) {
-    constexpr std::size_t always_pays = 8 << 10;
+  /// An eager message saves a round trip, and costs two copies on the heap. A longer one pays only if it `hurries`.
+  bool try_eager(int peer, const header& head, memory_ref data, bool hurries) {
     peer_state& to = state_of(peer);
     if (!data.on_host || head.bytes > routes_.longest_eager(peer) || credit_for(head.bytes) > to.credit) return false;
-    if (head.bytes > always_pays && !is_alone) return false;
+    if (head.bytes > always_eager && !hurries) return false;
     to.credit -= credit_for(head.bytes);
     send_envelope(peer, kind::eager, head, {data.data, head.bytes});
     return true;
   }
 
-  /// Empty unless the message is to be pushed. Within a host that costs a copy more than a pull. It then pays only if
-  /// the message `is_alone`, and the peer cannot copy it from a window.
-  extent place_push(int peer, memory_ref data, std::size_t bytes, bool is_alone) {
-    if (!data.on_host || bytes > landing_zone::longest_push || !routes_.can_push(peer, bytes)) return {};
-    if (routes_.shares_memory(peer) && (!is_alone || find_shared(data, segments_))) return {};
-    return state_of(peer).zone.take(bytes);
+  /// Empty if the route or the zone cannot take it.
+  extent place_push(int peer, std::size_t bytes) {
+    return routes_.can_push(peer, bytes) ? state_of(peer).zone.take(bytes) : extent{};
+  }
+
+  bool try_push_in_host(int peer, const header& head, memory_ref data) {
+    const extent place = place_push(peer, head.bytes);
+    if (place.bytes == 0) return false;
+    std::memcpy(routes_.pool_of(peer).data + place.offset, data.data, place.bytes);
+    send_envelope(peer, kind::pushed, head);
+    return true;
   }
 
   void announce(outgoing& message) {

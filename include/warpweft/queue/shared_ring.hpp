@@ -19,7 +19,7 @@ namespace warpweft::inline WARPWEFT_ABI::detail::queue {
 /// One producer and one consumer, so a producer that stops in the middle of a message holds up no other.
 class shared_ring {
  public:
-  static constexpr std::size_t longest_data = 8 << 10;
+  static constexpr std::size_t longest_data = 32 << 10;
 
   /// False if it is full. `known_head` is the producer's own copy of the consumer's position.
   bool push(const header& head, std::span<const std::byte> data, std::uint64_t& known_head) {

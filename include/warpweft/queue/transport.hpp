@@ -21,10 +21,15 @@
 
 namespace warpweft::inline WARPWEFT_ABI::detail::queue {
 
+struct ended_put {
+  std::uint64_t cookie;
+  bool was_dropped;
+};
+
 /// What has come since the last `transport::receive`.
 struct arrivals {
   std::vector<control_message> messages;
-  std::vector<std::uint64_t> ended_puts;
+  std::vector<ended_put> ended_puts;
 
   [[nodiscard]] bool empty() const { return messages.empty() && ended_puts.empty(); }
 };
@@ -105,7 +110,8 @@ class transport final : proxy::port_listener {
   /// the peer may be stopped, and a write from the caller's memory could then not be cancelled.
   [[nodiscard]] bool can_push(int peer, std::size_t bytes) const {
     if (shares_memory(peer)) return pool_of(peer).on_host;
-    return port_.puts_plain_memory() && bytes <= port_.longest_message();
+    // No frame may be bound for a mapped pool, whose window may know nothing of the network.
+    return pool_of(peer).data == nullptr && port_.puts_plain_memory() && bytes <= port_.longest_message();
   }
 
   [[nodiscard]] bool shares_memory(int peer) const { return route_to(peer).inbox != nullptr; }
@@ -289,10 +295,10 @@ class transport final : proxy::port_listener {
     own_thread().wake();
   }
 
-  void put_ended(std::uint64_t cookie) override {
+  void put_ended(std::uint64_t cookie, bool was_dropped) override {
     const std::scoped_lock lock(arriving_);
     if (own_inbox_ == nullptr) return;
-    from_network_.ended_puts.push_back(cookie);
+    from_network_.ended_puts.push_back({cookie, was_dropped});
     own_thread().wake();
   }
 
