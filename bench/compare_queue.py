@@ -13,7 +13,7 @@ import compare
 
 PROGRAMS = {"warpweft": "queue-bench", "mpi": "peer-mpi_queue"}
 ROUTES = {"direct": "Same host", "network": "TCP"}
-SOURCES = {"queue": "", "in-window": ", from a window"}
+SOURCES = {"queue": "", "in-window": ", in windows"}
 PATTERNS = {"put_async": "stream", "put_signal": "one way"}
 
 Samples = dict[tuple[str, str, int, str], list[float]]  # microseconds, by route, work, bytes and contender
@@ -43,14 +43,19 @@ def measure(options: argparse.Namespace) -> Samples:
     return samples
 
 
+def speed_of(own: list[float], other: list[float]) -> float:
+    """The median of the rounds' ratios. If the machine has a fast and a slow state, two medians may each lie in one."""
+    return statistics.median(theirs / ours for ours, theirs in zip(own, other, strict=True))
+
+
 def as_markdown(samples: Samples) -> str:
-    medians = {key: statistics.median(values) for key, values in samples.items()}
     lines = ["| Route | Pattern | KiB | µs | Speed beside MPI | Beside puts |", "|---|---|---|---|---|---|"]
-    for (route, work, size, by), time in medians.items():
+    for (route, work, size, by), times in samples.items():
         if by not in SOURCES:
             continue
-        others = [medians.get((route, work, size, other)) for other in ("MPI", "warpweft")]
-        speeds = " | ".join(f"{other / time:.2f}" if other else "" for other in others)
+        time = statistics.median(times)
+        others = [samples.get((route, work, size, other)) for other in ("MPI", "warpweft")]
+        speeds = " | ".join(f"{speed_of(times, other):.2f}" if other else "" for other in others)
         path = ROUTES[route] + SOURCES[by]
         lines.append(f"| {path} | {PATTERNS[work]} | {size / 1024:,g} | {time:,.2f} | {speeds} |")
     lines += ["", "A stream's targets are 1 beside MPI, and at 1 MiB 0.9 beside puts. A cancel's is 200 ms."]
@@ -64,7 +69,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench queue", description=__doc__)
     parser.add_argument("--rounds", type=int, default=5, help="turns of each program, of three samples (default: 5)")
     parser.add_argument("--time", default="20ms", help="the length of a sample (default: 20ms)")
-    parser.add_argument("--sizes", default="4K,16K,32K,64K,256K,1M,4M,32M", help="default: %(default)s")
+    parser.add_argument("--sizes", default="4K,16K,32K,48K,64K,256K,1M,4M,32M", help="default: %(default)s")
     parser.add_argument("--work", default=",".join(PATTERNS), help="a stream, a ping-pong or both: %(default)s")
     parser.add_argument("--bin", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--open-mpi", type=Path, help=argparse.SUPPRESS)
